@@ -1,0 +1,1 @@
+"""Searches, experiments and the gate."""

@@ -1,0 +1,77 @@
+"""The command's entry point, and the one place where errors become messages."""
+
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+import rollyard
+from rollyard.errors import RollyardError
+
+# Each command is the function of its name in a module of `rollyard.cli`. Those modules import what
+# is heavy inside their functions, so that `--help` stays quick.
+COMMANDS = {
+    "init": "init",
+    "optimize": "optimize",
+    "evaluate": "evaluate",
+    "gate": "gate",
+    "verify": "gate",
+    "promote": "labels",
+    "rollback": "labels",
+    "pull": "labels",
+    "history": "labels",
+    "serve": "serve",
+    "worker": "worker",
+    "status": "operate",
+    "runs": "operate",
+    "rollouts": "operate",
+    "rerun": "operate",
+    "cancel": "operate",
+    "prune": "operate",
+    "export": "export",
+}
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"rollyard {rollyard.__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Run an agent over many tasks, improve its prompts, and prove the gain."""
+
+
+def build() -> typer.Typer:
+    app = typer.Typer(
+        name="rollyard",
+        callback=_options,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for name, module in COMMANDS.items():
+        try:
+            app.command(name)(getattr(import_module(f"rollyard.cli.{module}"), name))
+        except (ImportError, AttributeError):
+            continue
+    return app
+
+
+def main() -> None:
+    # A terminal that cannot show a user's text must not end the run.
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        build()(prog_name="rollyard")
+    except RollyardError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,277 @@
+"""One method for each route of the HTTP API."""
+
+import os
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, Self
+from urllib.parse import quote
+
+from rollyard.client.transport import REPLY_SECONDS, Transport
+from rollyard.models.base import Page
+from rollyard.models.labels import Label, Move, NewMove
+from rollyard.models.rollouts import NewRollout, Resources, Rollout, Rollouts, Span, Spans
+from rollyard.models.runs import (
+    Event,
+    HoldRequest,
+    NewEvent,
+    NewRun,
+    Reservation,
+    Run,
+    RunUpdate,
+    Settlement,
+)
+from rollyard.models.service import Info, Prune, Pruned, Queue, Queues
+from rollyard.models.workers import Claimed, NewWorker, Registration, Report, Worker
+
+DEFAULT_URL = "http://127.0.0.1:8420"
+TOKEN_VARIABLES = ("ROLLYARD_TOKEN", "ROLLYARD_WORKER_TOKEN", "ROLLYARD_READ_TOKEN")
+
+# A request may be given as its model or as the JSON that the route takes.
+Json = Mapping[str, Any]
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex
+
+
+def _part(text: str) -> str:
+    return quote(text, safe="").replace(".", "%2E")
+
+
+def _with_id(request: NewRollout | NewWorker | Json) -> dict[str, Any]:
+    fields = dict(request)
+    return fields | {"id": fields.get("id") or new_id()}
+
+
+class Routes:
+    """`url` defaults to `ROLLYARD_SERVER`, and `token` to the widest token in the environment.
+
+    Once the server has answered, a request is repeated through an outage of up to
+    `retry_seconds`, and then raises `Unavailable`.
+    """
+
+    def __init__(
+        self, url: str | None = None, token: str | None = None, *, retry_seconds: float = 300
+    ):
+        url = url or os.environ.get("ROLLYARD_SERVER") or DEFAULT_URL
+        token = token or next(filter(None, map(os.environ.get, TOKEN_VARIABLES)), None)
+        self._transport = Transport(url, token, retry_seconds)
+        self._send = self._transport.send
+        self.url = self._transport.url
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    async def info(self) -> Info:
+        return Info.model_validate(await self._send("GET", "info"))
+
+    async def queues(self) -> list[Queue]:
+        return Queues.model_validate(await self._send("GET", "queues")).queues
+
+    async def prune(self, request: Prune | Json) -> Pruned:
+        return Pruned.model_validate(await self._send("POST", "prune", request, wait=3600))
+
+    async def put_resources(self, texts: Mapping[str, str]) -> str:
+        """Stores a resources version and returns its id."""
+        return str((await self._send("POST", "resources", {"texts": dict(texts)}))["id"])
+
+    async def resources(self, id: str) -> Resources:
+        return Resources.model_validate(await self._send("GET", f"resources/{_part(id)}"))
+
+    async def label(self, name: str) -> Label:
+        return Label.model_validate(await self._send("GET", f"labels/{_part(name)}"))
+
+    async def labels(self, *, after: int | None = None, limit: int = 100) -> Page[Move]:
+        """The latest move of each label."""
+        reply = await self._send("GET", "labels", query={"after": after, "limit": limit})
+        return Page[Move].model_validate(reply)
+
+    async def label_history(
+        self, name: str, *, after: int | None = None, limit: int = 100
+    ) -> Page[Move]:
+        """A label's moves, newest first."""
+        query = {"name": name, "after": after, "limit": limit}
+        return Page[Move].model_validate(await self._send("GET", "label-moves", query=query))
+
+    async def move_label(self, name: str, move: NewMove | Json) -> Move:
+        """Raises `Conflict` if the label is no longer at `from_version`."""
+        return Move.model_validate(await self._send("POST", f"labels/{_part(name)}", move))
+
+    async def submit(
+        self, rollouts: Iterable[NewRollout | Json], *, fence: int | None = None
+    ) -> list[str]:
+        """Queues rollouts, all or none, in one request, and returns their ids."""
+        body = {"rollouts": [_with_id(rollout) for rollout in rollouts], "fence": fence}
+        return list((await self._send("POST", "rollouts", body))["ids"])
+
+    async def wait(
+        self,
+        ids: Sequence[str],
+        timeout: float = 30,
+        *,
+        until: Literal["all", "any"] | int = "all",
+        only_finished: bool = False,
+        spans: bool = False,
+    ) -> list[Rollout]:
+        """The rollouts in the order of `ids`, once enough are final or the time is up."""
+        body = {
+            "ids": list(ids),
+            "timeout": timeout,
+            "until": until,
+            "only_finished": only_finished,
+            "spans": spans,
+        }
+        reply = await self._send("POST", "rollouts/wait", body, wait=timeout)
+        return Rollouts.model_validate(reply).rollouts
+
+    async def cancel(
+        self,
+        ids: Sequence[str] | None = None,
+        *,
+        run_id: str | None = None,
+        fence: int | None = None,
+    ) -> None:
+        """Cancels those of the rollouts that are not final."""
+        body = {"ids": ids and list(ids), "run_id": run_id, "fence": fence}
+        await self._send("POST", "rollouts/cancel", body, wait=300)
+
+    async def rerun(
+        self, ids: Sequence[str] | None = None, *, run_id: str | None = None
+    ) -> list[str]:
+        """Queues copies of errored or cancelled rollouts (of a run: the errored) under new ids."""
+        body = {"ids": ids and list(ids), "run_id": run_id}
+        return list((await self._send("POST", "rollouts/rerun", body))["ids"])
+
+    async def rollout(self, id: str) -> Rollout:
+        return Rollout.model_validate(await self._send("GET", f"rollouts/{_part(id)}"))
+
+    async def spans(self, rollout_id: str) -> list[Span]:
+        """The spans of the attempt that counts, or of the latest while there is none."""
+        return Spans.model_validate(
+            await self._send("GET", f"rollouts/{_part(rollout_id)}/spans")
+        ).spans
+
+    async def rollouts(
+        self,
+        *,
+        status: str | None = None,
+        run_id: str | None = None,
+        queue: str | None = None,
+        tag: str | None = None,
+        newest_first: bool = False,
+        spans: bool = False,
+        after: int | None = None,
+        limit: int = 100,
+    ) -> Page[Rollout]:
+        """`tag` is `name=value`."""
+        query = {"status": status, "run_id": run_id, "queue": queue, "tag": tag, "spans": spans}
+        paging = {"newest_first": newest_first, "after": after, "limit": limit}
+        return Page[Rollout].model_validate(
+            await self._send("GET", "rollouts", query=query | paging)
+        )
+
+    async def register(self, worker: NewWorker | Json) -> Registration:
+        return Registration.model_validate(await self._send("POST", "workers", _with_id(worker)))
+
+    async def workers(self, *, after: int | None = None, limit: int = 100) -> Page[Worker]:
+        reply = await self._send("GET", "workers", query={"after": after, "limit": limit})
+        return Page[Worker].model_validate(reply)
+
+    async def claim(
+        self,
+        worker_id: str,
+        max: int = 1,
+        wait: float = 0,
+        *,
+        results: Sequence[Json] = (),
+        rollout_ids: Sequence[str] | None = None,
+        claim_id: str | None = None,
+        reply_seconds: float = REPLY_SECONDS,
+    ) -> Claimed:
+        """Delivers results, then takes up to `max` leases.
+
+        A request that has no reply `reply_seconds` after its wait is sent again.
+        """
+        body = {
+            "max": max,
+            "wait": wait,
+            "claim_id": claim_id or new_id(),
+            "rollout_ids": rollout_ids and list(rollout_ids),
+            "results": list(results),
+        }
+        path = f"workers/{_part(worker_id)}/claim"
+        reply = await self._send("POST", path, body, wait=wait, reply_seconds=reply_seconds)
+        return Claimed.model_validate(reply)
+
+    async def heartbeat(
+        self, worker_id: str, attempt_ids: Iterable[str], *, reply_seconds: float = REPLY_SECONDS
+    ) -> list[str]:
+        """Renews leases, and returns the attempts that must stop."""
+        path, body = f"workers/{_part(worker_id)}/heartbeat", {"attempt_ids": list(attempt_ids)}
+        return list((await self._send("POST", path, body, reply_seconds=reply_seconds))["stop"])
+
+    async def leave(self, worker_id: str) -> None:
+        """Ends the worker's open claims, and releases what it still holds as never started."""
+        await self._send("DELETE", f"workers/{_part(worker_id)}")
+
+    async def add_spans(self, attempt_id: str, spans: Iterable[Span | Json]) -> None:
+        await self._send("POST", f"attempts/{_part(attempt_id)}/spans", {"spans": list(spans)})
+
+    async def report(self, attempt_id: str, result: Report | Json) -> None:
+        await self._send("POST", f"attempts/{_part(attempt_id)}/result", result)
+
+    async def release(self, attempt_id: str, *, started: bool = True) -> None:
+        """Hands a rollout back at no cost in attempts."""
+        await self._send("POST", f"attempts/{_part(attempt_id)}/release", {"started": started})
+
+    async def create_run(self, run: NewRun | Json) -> Run:
+        return Run.model_validate(await self._send("POST", "runs", run))
+
+    async def run(self, id: str) -> Run:
+        return Run.model_validate(await self._send("GET", f"runs/{_part(id)}"))
+
+    async def runs(
+        self,
+        *,
+        name: str | None = None,
+        kind: str | None = None,
+        test_hash: str | None = None,
+        after: int | None = None,
+        limit: int = 100,
+    ) -> Page[Run]:
+        """Newest first."""
+        query = {"name": name, "kind": kind, "test_hash": test_hash, "after": after, "limit": limit}
+        return Page[Run].model_validate(await self._send("GET", "runs", query=query))
+
+    async def hold_run(self, id: str, request: HoldRequest | Json) -> Run:
+        """Raises `Conflict` while another holds the run. The reply has no plan and no result."""
+        return Run.model_validate(await self._send("POST", f"runs/{_part(id)}/hold", request))
+
+    async def update_run(self, id: str, update: RunUpdate | Json) -> Run:
+        """The reply has no plan and no result."""
+        return Run.model_validate(await self._send("PATCH", f"runs/{_part(id)}", update))
+
+    async def add_events(self, run_id: str, fence: int, events: Iterable[NewEvent | Json]) -> None:
+        body = {"fence": fence, "events": list(events)}
+        await self._send("POST", f"runs/{_part(run_id)}/events", body)
+
+    async def events(
+        self, run_id: str, *, kind: str | None = None, after: int | None = None, limit: int = 100
+    ) -> Page[Event]:
+        """Oldest first."""
+        query = {"kind": kind, "after": after, "limit": limit}
+        reply = await self._send("GET", f"runs/{_part(run_id)}/events", query=query)
+        return Page[Event].model_validate(reply)
+
+    async def reserve(self, run_id: str, reservation: Reservation | Json) -> None:
+        """Raises `BudgetExhausted`, or `Busy` while open reservations may yet free enough."""
+        await self._send("POST", f"runs/{_part(run_id)}/charges", reservation)
+
+    async def settle(self, run_id: str, charge_id: str, settlement: Settlement | Json) -> None:
+        await self._send("POST", f"runs/{_part(run_id)}/charges/{_part(charge_id)}", settlement)

@@ -1,0 +1,1 @@
+"""What travels over HTTP, and the pure rules that both ends share."""

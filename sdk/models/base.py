@@ -1,0 +1,51 @@
+"""Field types and base classes of requests and replies."""
+
+from typing import Annotated, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+ID_PATTERN = r"^[A-Za-z0-9_-]{1,128}$"
+NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$"
+LABEL_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}(/[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}){0,7}$"
+LONGEST_WAIT_SECONDS = 300.0
+
+Id = Annotated[str, Field(pattern=ID_PATTERN)]
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
+# Free text that is stored in a column of its own, to be compared or shown.
+Title = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]*$")]
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Usd = Annotated[Number, Field(ge=0, le=1e8)]
+Count = Annotated[int, Field(strict=True, ge=0, le=2**31 - 1)]
+Duration = Annotated[Number, Field(gt=0, le=1e8)]
+Wait = Annotated[Number, Field(ge=0)]
+
+
+class Request(BaseModel):
+    """An unknown key in a request is a typing mistake, so it is refused."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+class Reply(BaseModel):
+    """An unknown key in a reply comes from a newer server, so it is ignored."""
+
+    model_config = ConfigDict(defer_build=True)
+
+
+T = TypeVar("T")
+
+
+class Page(Reply, Generic[T]):
+    """Part of a listing. Pass `next` as `after` for the rest; it is null on the last page."""
+
+    items: list[T]
+    next: int | None = None
+
+
+class Problem(Reply):
+    """An error, as RFC 9457 describes it."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str

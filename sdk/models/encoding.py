@@ -1,0 +1,53 @@
+"""The one JSON encoding, on the wire and in the database, and the hashes built on it.
+
+Everything is escaped to ASCII, so NUL and lone surrogates pass through HTTP, SQLite and
+PostgreSQL alike. The standard library is used because faster encoders turn NaN into null and
+large integers into floats without a word.
+"""
+
+import hashlib
+import json
+from typing import Any
+
+from pydantic import BaseModel
+
+
+def _fields(value: object) -> dict[str, Any]:
+    if isinstance(value, BaseModel):
+        return value.__dict__
+    raise TypeError(f"a {type(value).__name__} is not JSON")
+
+
+dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_fields).encode
+canonical = json.JSONEncoder(
+    separators=(",", ":"), allow_nan=False, default=_fields, sort_keys=True
+).encode
+
+
+def digest(*parts: Any) -> str:
+    """128 bits of the SHA-256 of JSON values, whatever the order of their keys.
+
+    Stored ids come from this function, so its output must never change.
+    """
+    return hashlib.sha256(canonical(parts).encode()).hexdigest()[:32]
+
+
+def resources_id(texts: dict[str, str]) -> str:
+    """The id of a resources version."""
+    return digest("resources", texts)
+
+
+def rollout_id(run_id: str, key: str, generation: int = 0) -> str:
+    """The id of a run's rollout. `key` hashes all that determines the result."""
+    result = digest("rollout", run_id, key)
+    for _ in range(generation):
+        result = next_generation(result)
+    return result
+
+
+def next_generation(previous_id: str) -> str:
+    """The id under which an errored or cancelled rollout runs again.
+
+    An operator's rerun and an optimizer's own arrive at the same id, so it is paid for once.
+    """
+    return digest("again", previous_id)

@@ -1,0 +1,24 @@
+"""The service's stated limits."""
+
+from pydantic import PositiveInt
+
+from rollyard.models.base import Reply
+
+MIB = 1024 * 1024
+
+
+class Limits(Reply):
+    """Each is set by `ROLLYARD_LIMIT_<NAME>`. Sizes are of the compact, UTF-8 JSON."""
+
+    request_bytes: PositiveInt = 32 * MIB
+    value_bytes: PositiveInt = 4 * MIB
+    span_bytes: PositiveInt = MIB
+    spans_per_attempt: PositiveInt = 10_000
+    rollouts_per_request: PositiveInt = 10_000
+    json_depth: PositiveInt = 64
+    queued: PositiveInt = 1_000_000
+
+
+def describe(name: str, limit: int) -> str:
+    """The end of a refusal: which limit was passed and how to raise it."""
+    return f"the limit is {limit:,} (ROLLYARD_LIMIT_{name.upper()})"

@@ -1,0 +1,146 @@
+"""Resources, rollouts, their attempts and their spans."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from rollyard.models.base import Count, Duration, Id, Name, Number, Reply, Request, Title, Wait
+from rollyard.models.states import FINAL, AttemptStatus, Status
+
+Tags = Annotated[dict[Name, Title | int | bool | Number], Field(max_length=32)]
+
+
+class NewResources(Request):
+    texts: dict[str, str]
+
+
+class Resources(Reply):
+    """An immutable map of name to text."""
+
+    id: str
+    texts: dict[str, str]
+
+
+class Created(Reply):
+    id: str
+
+
+class Ids(Reply):
+    ids: list[str]
+
+
+class Span(Request):
+    """One traced step, in OpenTelemetry's model. Times are seconds since the epoch."""
+
+    span_id: Id
+    name: str
+    attributes: dict[str, Any] = {}
+    parent_id: Id | None = None
+    start: Number | None = None
+    end: Number | None = None
+    status: Literal["unset", "ok", "error"] = "unset"
+    status_message: str | None = None
+    events: list[dict[str, Any]] = []
+
+
+class NewSpans(Request):
+    spans: list[Span]
+
+
+class Spans(Reply):
+    spans: list[Span]
+
+
+class NewRollout(Request):
+    id: Id | None = None
+    input: Any
+    resources_id: Id | None = None
+    queue: Name = "default"
+    run_id: Id | None = None
+    timeout_seconds: Duration | None = None
+    max_attempts: Annotated[Count, Field(ge=1, le=100)] = 3
+    tags: Tags = {}
+    seed: Count = 0
+    agent_version: Title | None = Field(
+        None, description="Workers that registered another version are not given this rollout."
+    )
+    models: dict[Name, Name] = Field(
+        {}, description="Which of the server's models stands behind a name that the agent uses."
+    )
+
+
+class NewRollouts(Request):
+    rollouts: list[NewRollout]
+    fence: Count | None = Field(None, description="The submitter's hold on the rollouts' run.")
+
+
+class WaitRequest(Request):
+    ids: list[Id]
+    timeout: Wait = 30
+    until: Literal["all", "any"] | Count = Field("all", description="Or how many must be final.")
+    only_finished: bool = Field(False, description="Leave unfinished rollouts out of the reply.")
+    spans: bool = Field(False, description="Add the spans of each finished rollout.")
+
+
+class Selection(Request):
+    """Some rollouts, by id or by run."""
+
+    ids: list[Id] | None = None
+    run_id: Id | None = None
+    fence: Count | None = Field(None, description="The sender's hold on `run_id`.")
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if self.ids is None and self.run_id is None:
+            raise ValueError("give ids or run_id")
+        return self
+
+
+class Error(Reply):
+    """Why a rollout has no reward. A rollout that its run could not pay for ends as `budget`."""
+
+    kind: Literal["agent", "infrastructure", "budget"]
+    message: str
+    timeout: bool = False
+
+
+class Attempt(Reply):
+    """One worker's lease on a rollout."""
+
+    id: str
+    number: int
+    worker_id: str
+    status: AttemptStatus
+    started_at: float
+    ended_at: float | None = None
+    error: Error | None = None
+
+
+class Rollout(Reply):
+    """One task, run with one resources version. Only a succeeded rollout has a reward."""
+
+    id: str
+    status: Status
+    input: Any = None
+    reward: float | None = None
+    scores: dict[str, float] = {}
+    output: Any = None
+    feedback: str | None = None
+    error: Error | None = None
+    usd: float | None = Field(None, description="What the agent reported; proxied calls are apart.")
+    attempts: list[Attempt] = []
+    spans: list[Span] | None = None
+    resources_id: str | None = None
+    queue: str = "default"
+    run_id: str | None = None
+    tags: dict[str, Any] = {}
+    created_at: float = 0
+    finished_at: float | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.status in FINAL
+
+
+class Rollouts(Reply):
+    rollouts: list[Rollout]

@@ -1,0 +1,128 @@
+"""The worker protocol: register, claim, heartbeat, result."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from rollyard.models.base import Count, Id, Name, Number, Reply, Request, Title, Usd, Wait
+from rollyard.models.limits import Limits
+from rollyard.models.rollouts import Span
+
+
+class NewWorker(Request):
+    id: Id | None = None
+    name: Title
+    queues: Annotated[list[Name], Field(min_length=1, max_length=32)] = ["default"]
+    slots: Annotated[Count, Field(ge=1)] = 1
+    agent_version: Title | None = None
+    enforces_timeouts: bool = Field(
+        False, description="If false, the server fails an attempt that heartbeats past its timeout."
+    )
+
+
+class Registration(Reply):
+    id: str
+    lease_seconds: float
+    limits: Limits
+
+
+class Worker(Reply):
+    id: str
+    name: str
+    queues: list[str]
+    slots: int
+    agent_version: str | None
+    last_seen: float
+    alive: bool
+    running: int
+
+
+class Failure(Request):
+    """An `agent` failure is scored; an `infrastructure` failure is tried again."""
+
+    kind: Literal["agent", "infrastructure"]
+    message: str
+    timeout: bool = False
+    retry_after: Annotated[Wait, Field(le=86_400)] | None = None
+    crash: Literal["alone", "shared"] | None = Field(
+        None,
+        description="The process died, with or without other attempts in it. The rollout is then "
+        "marked `isolate`, and its first shared crash costs no attempt.",
+    )
+
+
+class Report(Request):
+    """How an attempt ended. With neither reward nor error, the reward is read from the spans."""
+
+    reward: Number | None = None
+    output: Any = None
+    feedback: str | None = None
+    scores: dict[str, Number] = {}
+    usd: Usd | None = None
+    spans: list[Span] = []
+    error: Failure | None = None
+
+
+class AttemptReport(Report):
+    attempt_id: Id
+
+
+class Claim(Request):
+    max: Count = 1
+    wait: Wait = 0
+    claim_id: Id | None = None
+    rollout_ids: list[Id] | None = Field(None, description="Claim only among these.")
+    results: list[Any] = Field(
+        [],
+        description="Each is the body of a result, plus `attempt_id`. They are judged one by "
+        "one, so a bad one does not harm the rest.",
+    )
+
+
+class ModelAccess(Reply):
+    """What to send to the server's `/v1` to reach one of its models."""
+
+    model: str
+    api_key: str
+    protocol: str
+
+
+class Lease(Reply):
+    """An attempt, as the worker that holds it sees it."""
+
+    id: str
+    token: str
+    number: int
+    rollout_id: str
+    input: Any
+    resources_id: str | None
+    timeout_seconds: float | None
+    seed: int
+    models: dict[str, ModelAccess]
+    traceparent: str
+    isolate: bool = Field(False, description="Suspected of a crash: give it a process of its own.")
+
+
+class Outcome(Reply):
+    """The HTTP status that this result would have had if it had been posted alone."""
+
+    attempt_id: str | None
+    status: int
+    detail: str | None = None
+
+
+class Claimed(Reply):
+    attempts: list[Lease]
+    outcomes: list[Outcome]
+
+
+class Heartbeat(Request):
+    attempt_ids: list[Id] = []
+
+
+class Orders(Reply):
+    stop: list[str]
+
+
+class Release(Request):
+    started: bool = Field(True, description="False if the agent never ran: the run gets a refund.")
