@@ -1,0 +1,68 @@
+"""The `[optimizer]` table of a job."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from rollyard.models.base import Count, Duration, Number, Request
+
+Positive = Annotated[Count, Field(ge=1)]
+Text = Annotated[str, Field(min_length=1)]
+
+BUILT_IN_PROPOSERS = ("reflection", "examples")
+
+
+class OptimizerSettings(Request):
+    """How the search runs. The keys from `minibatch` on are GEPA's alone."""
+
+    algorithm: Literal["gepa", "skillopt"] = "gepa"
+    seed: Count = 0
+    proposer: str = Field("reflection", description="reflection, examples or file.py:function.")
+    reflection_template: Text | None = Field(
+        None, description="A file to use in place of the packaged reflection prompt."
+    )
+    example_template: Text | None = Field(
+        None, description="The line that `examples` adds for a task, with {column} placeholders."
+    )
+    max_chars: Positive | None = Field(
+        None,
+        description="The longest text that a proposal may have. By default 20,000 characters, "
+        "or twice the seed text if that is more.",
+    )
+    predicted_score: Text | None = Field(None, description="The score that a judge gave.")
+    reference_score: Text | None = Field(None, description="The score that it should have given.")
+    batch_deadline_seconds: Duration | None = Field(
+        None, description="Past this, a batch's unfinished rollouts are cancelled, not scored."
+    )
+
+    minibatch: Positive = 8
+    in_flight: Annotated[Count, Field(ge=1, le=1024)] | None = Field(
+        None, description="Proposals alive at once. By default, enough to fill the workers' slots."
+    )
+    validation: Literal["racing", "full"] = "racing"
+    selector: Literal["pareto", "best"] = "pareto"
+    change: Literal["one", "all"] = Field(
+        "one", description="How many resources a proposal changes: one, in turn, or all."
+    )
+    merges: Count = Field(5, description="The most merges that may join the pool.")
+    perfect_reward: Number = Field(1.0, description="A task that scores this has nothing to teach.")
+
+    @field_validator("proposer")
+    @classmethod
+    def _known_proposer(cls, value: str) -> str:
+        if value not in BUILT_IN_PROPOSERS and not re.fullmatch(r".+:[^\W\d][\w.]*", value):
+            raise ValueError(
+                f'{value!r} is not a proposer. Use "reflection", "examples" or "file.py:function"'
+            )
+        return value
+
+    @model_validator(mode="after")
+    def _both_scores(self) -> Self:
+        if (self.predicted_score is None) != (self.reference_score is None):
+            raise ValueError("give both predicted_score and reference_score, or neither")
+        return self
+
+    def length_cap(self, seed_text: str) -> int:
+        """The most characters that a descendant of `seed_text` may have."""
+        return self.max_chars or max(20_000, 2 * len(seed_text))
