@@ -1,0 +1,129 @@
+"""Chat messages, from each of the ways that tracing libraries write them into a span.
+
+Attributes come from other people's code, so a value of the wrong shape is skipped or shown as
+JSON, and never raises.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A tool that a model asked for, or that ran. Only one that ran has a result or an error."""
+
+    name: str
+    arguments: str = ""
+    result: str | None = None
+    error: str | None = None
+    span_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Message:
+    role: str
+    content: str
+    tool_calls: tuple[ToolCall, ...] = ()
+
+
+def as_text(value: Any) -> str:
+    """Text as it is, and any other value as JSON."""
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def input_messages(attributes: Mapping[str, Any]) -> list[Message]:
+    """What the model was sent."""
+    messages = _read(
+        attributes, "user", "gen_ai.input.messages", "gen_ai.prompt", "llm.input_messages"
+    )
+    system = _content(_decoded(attributes.get("gen_ai.system_instructions")))
+    if system and not any(message.role == "system" for message in messages):
+        return [Message("system", system), *messages]
+    return messages
+
+
+def output_messages(attributes: Mapping[str, Any]) -> list[Message]:
+    """What the model answered: one message per choice."""
+    names = ("gen_ai.output.messages", "gen_ai.completion", "llm.output_messages")
+    return _read(attributes, "assistant", *names)
+
+
+def _read(attributes: Mapping[str, Any], role: str, *names: str) -> list[Message]:
+    """The first of `names` that is there: a library that writes two says the same in both."""
+    for name in names:
+        value = _decoded(attributes.get(name)) or _numbered(attributes, name)
+        if value:
+            items = value if isinstance(value, list) else [value]
+            return [_message(item, role) for item in items]
+    return []
+
+
+def _decoded(value: Any) -> Any:
+    """OTLP attributes are flat, so lists of messages often arrive as JSON text."""
+    if not isinstance(value, str) or not value.lstrip().startswith("["):
+        return value
+    try:
+        decoded = json.loads(value)
+    except (ValueError, RecursionError):
+        return value
+    return decoded if all(isinstance(item, dict) for item in decoded) else value
+
+
+def _numbered(fields: Mapping[str, Any], name: str) -> list[dict[str, Any]]:
+    """Gathers `name.0.role`, `name.0.content`, `name.1.role` and so on into a list."""
+    pattern = re.compile(rf"{re.escape(name)}\.(\d{{1,9}})\.(.+)")
+    items: dict[int, dict[str, Any]] = {}
+    for key, value in fields.items():
+        if match := pattern.fullmatch(key):
+            field = re.sub(r"^(message|message_content|tool_call)\.", "", match[2])
+            items.setdefault(int(match[1]), {})[field] = value
+    return [items[index] for index in sorted(items)]
+
+
+def _message(item: Any, role: str) -> Message:
+    if not isinstance(item, dict):
+        return Message(role, as_text(item))
+    body = item.get("parts") or _decoded(item.get("content")) or _numbered(item, "contents")
+    asked = _objects(_decoded(item.get("tool_calls"))) or _numbered(item, "tool_calls")
+    asked += [part for part in _objects(body) if part.get("type") in ("tool_call", "tool_use")]
+    if "parts" not in item and not all("type" in part for part in _objects(body)):
+        # A reply that happens to be a JSON list of objects is text, not a list of parts.
+        body = as_text(item.get("content")) or body
+    return Message(as_text(item.get("role")) or role, _content(body), tuple(map(_asked, asked)))
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _content(body: Any) -> str:
+    if not isinstance(body, list):
+        return as_text(body)
+    return "\n".join(text for text in map(_part, body) if text)
+
+
+def _part(part: Any) -> str:
+    if not isinstance(part, dict):
+        return as_text(part)
+    match part.get("type", "text"):
+        case "text" | "input_text" | "output_text":
+            return as_text(part.get("content", part.get("text")))
+        case "tool_call_response" | "tool_result":
+            return as_text(part.get("response", part.get("result", part.get("content"))))
+        case "tool_call" | "tool_use" | "reasoning" | "thinking":
+            return ""
+        case "blob" | "file" | "uri" | "image" | "image_url" | "audio" | "document" as kind:
+            return f"[{kind}]"
+    return as_text(part)
+
+
+def _asked(call: dict[str, Any]) -> ToolCall:
+    function = call.get("function")
+    fields = function if isinstance(function, dict) else call
+    arguments = fields.get("arguments", fields.get("function.arguments", fields.get("input")))
+    return ToolCall(as_text(fields.get("name") or fields.get("function.name")), as_text(arguments))
