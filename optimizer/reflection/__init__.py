@@ -1,0 +1,1 @@
+"""From rollouts to a proposed text: records, prompts, replies, guards and the proposers."""
