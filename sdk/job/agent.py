@@ -1,0 +1,154 @@
+"""A job's `agent`: a Python function, a prompt or a command."""
+
+import hashlib
+import re
+import sys
+from collections.abc import Mapping
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PlainSerializer, PlainValidator, model_validator
+
+from rollyard.errors import InputError
+from rollyard.models.base import Request
+from rollyard.models.encoding import digest
+
+# Column names may hold spaces, which the placeholders of prompts may not.
+_COLUMN = re.compile(r"\\[A-Za-z]{2,}(?:\{[^{}]*\})+|\{([^\W\d][\w .-]*)\}")
+_SCRIPT = re.compile(r"\.(py|[cm]?[jt]sx?|(ba|z)?sh|ps1|rb|pl|php|lua|r|jl|go|jar|java)$", re.I)
+
+
+class PromptAgent(Request):
+    """Sends the resource `prompt` as the system prompt to `[models.task]`, and scores the reply."""
+
+    prompt: Annotated[str, Field(min_length=1)]
+    input: Annotated[str, Field(min_length=1)] = "{input}"
+    score: Literal["exact", "contains", "number", "f1", "judge"] = "exact"
+    rubric: Annotated[str, Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _rubric_goes_with_judge(self) -> Self:
+        if self.score == "judge" and self.rubric is None:
+            raise ValueError('score = "judge" needs a rubric that says what a good reply is')
+        if self.score != "judge" and self.rubric is not None:
+            raise ValueError('only score = "judge" reads a rubric')
+        return self
+
+
+class CommandAgent(Request):
+    """One process per attempt, with no shell. `keep_env` names variables to leave as they are."""
+
+    command: Annotated[list[Annotated[str, Field(pattern=r"^[^\x00]*$")]], Field(min_length=1)]
+    keep_env: list[str] = []
+
+
+def split_reference(reference: str) -> tuple[str, str]:
+    """The file or module, and the function, of `agent.py:route` or `package.module:route`."""
+    home, _, name = reference.rpartition(":")
+    dotted = name if home.endswith(".py") else f"{home}.{name}"
+    if not all(part.isidentifier() for part in dotted.split(".")):
+        raise ValueError(
+            f"{reference!r} does not name a function. Write it as agent.py:function or "
+            "package.module:function"
+        )
+    return home, name
+
+
+def _parse(value: Any) -> "str | PromptAgent | CommandAgent":
+    # Choosing the kind here gives one error, where a union would give one for each kind.
+    if isinstance(value, PromptAgent | CommandAgent):
+        return value
+    if isinstance(value, str):
+        split_reference(value)
+        return value
+    if isinstance(value, Mapping) and "command" in value:
+        if isinstance(value["command"], str):
+            raise ValueError('no shell runs the command, so give a list: ["node", "agent.js"]')
+        return CommandAgent.model_validate(value)
+    if isinstance(value, Mapping):
+        return PromptAgent.model_validate(value)
+    raise ValueError('give "agent.py:function", { prompt = "..." } or { command = [...] }')
+
+
+AgentSpec = Annotated[
+    str | PromptAgent | CommandAgent,
+    PlainValidator(_parse),
+    PlainSerializer(lambda spec: spec if isinstance(spec, str) else spec.model_dump()),
+]
+
+
+def required_columns(spec: AgentSpec | None) -> list[str]:
+    """The keys that every task must have. What a function or a command reads cannot be known."""
+    if not isinstance(spec, PromptAgent):
+        return []
+    columns = [name for name in _COLUMN.findall(spec.input) if name]
+    return list(dict.fromkeys(columns if spec.score == "judge" else [*columns, "expected"]))
+
+
+def required_models(spec: AgentSpec | None) -> list[str]:
+    """The models that the service must have."""
+    if not isinstance(spec, PromptAgent):
+        return []
+    return ["task", "judge"] if spec.score == "judge" else ["task"]
+
+
+def required_resources(spec: AgentSpec | None) -> list[str]:
+    """The resources that every version must have."""
+    return [spec.prompt] if isinstance(spec, PromptAgent) else []
+
+
+def agent_version(spec: AgentSpec, folder: Path) -> str:
+    """A hash of the agent's settings and its own file, the same on every machine.
+
+    None of the user's code is imported, so what that file imports in turn is not covered.
+    """
+    if isinstance(spec, PromptAgent):
+        return digest("prompt", spec.model_dump(exclude_none=True))[:16]
+    if isinstance(spec, CommandAgent):
+        scripts = [folder / word for word in spec.command if _SCRIPT.search(word)]
+        if not Path(spec.command[0]).is_absolute():
+            scripts.append(folder / spec.command[0])
+        hashes = [_hash(path) for path in scripts if _is_file(path)]
+        return digest("command", spec.command, hashes)[:16]
+    try:
+        home, name = split_reference(spec)
+    except ValueError as error:
+        raise InputError(f"{error}.") from None
+    path = folder / home if home.endswith(".py") else _module_file(home, folder)
+    if path is None or not _is_file(path):
+        missing = f"there is no file {path}" if path else f"no module {home} is in {folder}"
+        raise InputError(
+            f"agent {spec}: {missing}. Correct the name, or set agent_version in the job if the "
+            "agent lives on other machines only."
+        )
+    return digest("function", name, _hash(path))[:16]
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:
+        return False
+
+
+def _hash(path: Path) -> str:
+    try:
+        # Git may check the same file out with other line ends on Windows.
+        return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def _module_file(module: str, folder: Path) -> Path | None:
+    """Walks down the packages by hand, as `find_spec` would import each of them."""
+    top, *rest = module.split(".")
+    found = PathFinder.find_spec(top, [str(folder), *sys.path])
+    if found is None and top != "__main__":
+        found = find_spec(top)
+    for part in rest:
+        if found is None or found.submodule_search_locations is None:
+            return None
+        found = PathFinder.find_spec(part, list(found.submodule_search_locations))
+    return Path(found.origin) if found and found.origin else None

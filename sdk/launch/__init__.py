@@ -1,0 +1,1 @@
+"""Starts what a job needs, and runs it."""
