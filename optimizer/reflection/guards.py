@@ -1,0 +1,67 @@
+"""What a proposal must pass before a rollout is spent on it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from rollyard.models.encoding import digest
+from rollyard.optimizer.reflection.records import Record
+from rollyard.optimizer.reflection.rejection import Rejected
+from rollyard.placeholders import placeholders
+
+# Anything shorter is as likely to be a label or a stock phrase as a copy.
+_SHORTEST_COPY = 24
+
+
+def check(text: str, *, parent: str, cap: int) -> None:
+    """Raises `Rejected` unless `text` may replace `parent`."""
+    if not text.strip():
+        raise Rejected("empty", "the text is empty")
+    if _plain(text) == _plain(parent):
+        raise Rejected("known", "the text is the same as its parent's")
+    if len(text) > cap:
+        raise Rejected("too_long", f"the text has {len(text):,} characters; the cap is {cap:,}")
+    before, after = placeholders(parent), placeholders(text)
+    faults = [
+        f"{verb} {listed(names)}"
+        for verb, names in (("lost", before - after), ("invented", after - before))
+        if names
+    ]
+    if faults:
+        raise Rejected("placeholders", f"the text {' and '.join(faults)}")
+
+
+def identity(texts: Mapping[str, str]) -> str:
+    """Equal for versions that differ only in line endings and the white space around them."""
+    return digest({name: _plain(text) for name, text in texts.items()})
+
+
+def copied(text: str, parent: str, records: Sequence[Record]) -> int:
+    """How many of the records' tasks `text` quotes that `parent` did not."""
+    new, old = _words(text), _words(parent)
+
+    def quoted(record: Record) -> bool:
+        inputs = (value for value in record["task"].values() if value != record.get("expected"))
+        phrases = (_words(each) for value in inputs for each in _strings(value))
+        return any(len(p) >= _SHORTEST_COPY and p in new and p not in old for p in phrases)
+
+    return sum(map(quoted, records))
+
+
+def listed(names: frozenset[str]) -> str:
+    return ", ".join(f"{{{name}}}" for name in sorted(names))
+
+
+def _plain(text: str) -> str:
+    return text.replace("\r\n", "\n").strip()
+
+
+def _words(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
