@@ -1,0 +1,102 @@
+"""From the lines of a spreadsheet or of delimited text to a header and rows."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rollyard.datasets.table import Names, Row, Table
+from rollyard.errors import InputError
+
+SAMPLE_LINES = 200
+
+
+class Line(NamedTuple):
+    number: int
+    cells: list[str]
+
+    @property
+    def extent(self) -> int:
+        """How far the cells reach, not counting empty ones at the end."""
+        extent = len(self.cells)
+        while extent and not self.cells[extent - 1].strip():
+            extent -= 1
+        return extent
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+def find_header(lines: Sequence[Line], names: Names) -> int:
+    """The header's index among lines that are not blank.
+
+    Passing over a real header would lose a task without a word, so the lines above must be
+    narrower than the table, and there must be a further sign that they are a title.
+    """
+    sample = lines[:SAMPLE_LINES]
+    extents = Counter(line.extent for line in sample)
+    usual = max(extents, key=lambda extent: (extent > 1, extents[extent], extent))
+    for index, line in enumerate(sample):
+        known = names.count(line.cells)
+        if line.filled > 1 and line.extent >= usual:
+            titled = index and all(above.filled == 1 for above in sample[:index])
+            return index if known or (titled and _set_apart(sample[index - 1], line)) else 0
+        if known and known * 2 >= line.filled and not line.cells[0].startswith("#"):
+            return index
+    return 0
+
+
+def _set_apart(title: Line, header: Line) -> bool:
+    plain_names = all(cell.isidentifier() for cell in header.cells[: header.extent])
+    return (
+        len(title.cells) > 1
+        or title.cells[0].startswith("#")
+        or header.number > title.number + 1
+        or (plain_names and not title.cells[0].isidentifier())
+    )
+
+
+def to_table(name: str, lines: Sequence[Line], names: Names, delimiter: str | None) -> Table:
+    """`delimiter` is None for a spreadsheet, whose rows have no length to check."""
+    unit = "line" if delimiter else "row"
+    lines = [line for line in lines if line.filled]
+    if not lines:
+        raise InputError(f"{name} is empty. It needs a header and at least one row.")
+    header, *body = lines[find_header(lines, names) :]
+    named = [index for index, cell in enumerate(header.cells) if cell.strip()]
+    columns = names.spell((header.cells[i] for i in named), f"{name}, {unit} {header.number}")
+    unnamed = [index for index in range(header.extent) if index not in named]
+    rows = []
+    for line in body:
+        place = f"{name}, {unit} {line.number}"
+        if delimiter:
+            _check_length(line, header, delimiter, place)
+        cells = line.cells + [""] * (header.extent - len(line.cells))
+        # Files joined end to end repeat their header.
+        if len(named) > 1 and cells[0].lstrip("\ufeff") == header.cells[0]:
+            if cells[1:] == header.cells[1:]:
+                continue
+        for index in (*unnamed, *range(header.extent, line.extent)):
+            # pandas and R write their row numbers first, under no name.
+            if cells[index].strip() and not (index == 0 and cells[0].isdigit()):
+                raise InputError(
+                    f"{place}: column {index + 1} has a value, but no name in the header "
+                    f"({unit} {header.number}). Name the column, or remove it."
+                )
+        rows.append(Row(dict(zip(columns, (cells[i] for i in named), strict=True)), place))
+    return Table(name, columns, rows, delimiter)
+
+
+def _check_length(line: Line, header: Line, delimiter: str, place: str) -> None:
+    mark = {",": "a comma", ";": "a semicolon", "\t": "a tab"}.get(delimiter, repr(delimiter))
+    if line.extent > header.extent:
+        count, fix = line.extent, f"Put quotes around text that contains {mark}."
+        if header.extent == 1:
+            fix += f" If line {header.number} is a title, remove it."
+    elif len(line.cells) < header.extent:
+        count = len(line.cells)
+        fix = "Add the missing cells, or put quotes around text that has a line break."
+    else:
+        return
+    cells = "1 cell" if count == 1 else f"{count} cells"
+    raise InputError(f"{place}: {cells}, but the header has {header.extent}. {fix}")

@@ -1,0 +1,165 @@
+"""A job's tasks, checked so that a gain on the test split means something."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from rollyard.datasets import dividing
+from rollyard.datasets.reading import read_table, table_from_rows
+from rollyard.datasets.table import Table
+from rollyard.datasets.tasks import Entry, Task, read_entries, role_names
+from rollyard.errors import InputError
+from rollyard.job import Job
+from rollyard.job.agent import required_columns
+from rollyard.job.data import SPLITS
+from rollyard.job.resources import locate
+from rollyard.models.encoding import digest
+
+DEFAULT_SHARES = (0.5, 0.25, 0.25)
+
+
+@dataclass(frozen=True)
+class Splits:
+    """`caveats` are sentences for the user. They say why, when `held_out` is false."""
+
+    train: tuple[Task, ...] = ()
+    val: tuple[Task, ...] = ()
+    test: tuple[Task, ...] = ()
+    synthetic: bool = False
+    held_out: bool = True
+    smoke_test: bool = False
+    caveats: tuple[str, ...] = ()
+
+    def __getitem__(self, split: str) -> tuple[Task, ...]:
+        return {"train": self.train, "val": self.val, "test": self.test}[split]
+
+    @cached_property
+    def hashes(self) -> dict[str, str]:
+        """Of each split's tasks, in their order. The file's format and encoding do not count."""
+        return {
+            split: digest([(t.id, t.row, t.category, t.cluster, t.weight) for t in self[split]])
+            for split in SPLITS
+        }
+
+
+def load_splits(job: Job, need: Collection[str] = SPLITS) -> Splits:
+    """Reads every split that the job names. Those in `need` must have tasks."""
+    entries = _read(job)
+    for split in need:
+        if not entries[split]:
+            raise InputError(
+                f"{job.source}: there are no {split} tasks. Under [data], give {split} = "
+                f'"{split}.csv", or one file with split = {list(DEFAULT_SHARES)}.'
+            )
+    for split in SPLITS:
+        _check_ids(entries[split])
+    tasks = {split: _copies_clustered(entries[split]) for split in SPLITS}
+    leaked = _overlap(entries, job.data.allow_overlap)
+    too_small = _too_small(tasks["test"])
+    unreviewed = _unreviewed([e for split in need for e in entries[split]], job)
+    caveats = (leaked, too_small, unreviewed, _shared_clusters(entries))
+    return Splits(
+        train=tasks["train"],
+        val=tasks["val"],
+        test=tasks["test"],
+        synthetic=job.data.synthetic,
+        held_out=bool(tasks["test"]) and not leaked and not too_small,
+        smoke_test=bool(unreviewed),
+        caveats=tuple(filter(None, caveats)),
+    )
+
+
+def _read(job: Job) -> dict[str, list[Entry]]:
+    data = job.data
+    if data.file is None:
+        return {
+            split: [] if getattr(data, split) is None else _source(job, split)[1]
+            for split in SPLITS
+        }
+    table, entries = _source(job, "file")
+    if isinstance(data.split, str):
+        return dividing.by_column(entries, table, data.split)
+    _check_ids(entries)
+    return dividing.by_shares(entries, table.name, data.split or DEFAULT_SHARES, data.seed)
+
+
+def _source(job: Job, key: str) -> tuple[Table, list[Entry]]:
+    data, source = job.data, getattr(job.data, key)
+    needed = required_columns(job.agent)
+    known = [*role_names(data).values(), *needed]
+    if isinstance(data.split, str):
+        known.append(data.split)
+    if isinstance(source, str):
+        table = read_table(locate(job.folder, source), known)
+    else:
+        table = table_from_rows(source, f"data.{key}", known)
+    return table, read_entries(table, data, needed)
+
+
+def _check_ids(entries: Sequence[Entry]) -> None:
+    seen: dict[str, Entry] = {}
+    for entry in entries:
+        first = seen.setdefault(entry.task.id, entry)
+        if first is not entry:
+            raise InputError(
+                f"{entry.place}: the id {entry.task.id!r} is also at {first.place}. Give each "
+                "task its own id, or set data.id = false to number the rows."
+            )
+
+
+def _copies_clustered(entries: Sequence[Entry]) -> tuple[Task, ...]:
+    """Copies of a task are one piece of evidence, so they share a cluster."""
+    copies = Counter(entry.content for entry in entries)
+    return tuple(
+        replace(entry.task, cluster=f"copies-{entry.content[:12]}")
+        if copies[entry.content] > 1 and entry.task.cluster is None
+        else entry.task
+        for entry in entries
+    )
+
+
+def _overlap(entries: dict[str, list[Entry]], allowed: bool) -> str | None:
+    searched = {entry.content: entry for entry in entries["val"] + entries["train"]}
+    leaked = [entry for entry in entries["test"] if entry.content in searched]
+    if not leaked:
+        return None
+    count = f"{len(leaked)} of {len(entries['test'])} test tasks are also in train or val"
+    if not allowed:
+        raise InputError(
+            f"{leaked[0].place}: this test task is the same as {searched[leaked[0].content].place}"
+            f" ({count}), so a gain would not be held out. Remove the copies, or set "
+            "data.allow_overlap = true to run anyway."
+        )
+    return f"The test split is not held out: {count}."
+
+
+def _too_small(test: Sequence[Task]) -> str | None:
+    if len({(task.cluster, task.cluster is None and task.id) for task in test}) != 1:
+        return None
+    return "The result is not held out: one task or cluster is too small a test split to test."
+
+
+def _unreviewed(entries: Sequence[Entry], job: Job) -> str | None:
+    waiting = [entry for entry in entries if not entry.accepted]
+    if not waiting:
+        return None
+    count = f"{len(waiting)} of {len(entries)} tasks are not marked accepted"
+    if not job.data.allow_unreviewed:
+        raise InputError(
+            f"{waiting[0].place}: {count} in the column {job.data.review or 'review'!r}, and this "
+            "is the first. Review or remove them, or set data.allow_unreviewed = true for a "
+            "smoke test."
+        )
+    return f"This is a smoke test: {count}."
+
+
+def _shared_clusters(entries: dict[str, list[Entry]]) -> str | None:
+    searched = {entry.task.cluster for entry in entries["train"] + entries["val"]} - {None}
+    shared = searched & {entry.task.cluster for entry in entries["test"]}
+    if not shared:
+        return None
+    return (
+        f"{len(shared)} test cluster(s) also have tasks in train or val, "
+        "so the gain may not carry over to new clusters."
+    )

@@ -1,0 +1,181 @@
+"""Reading text as people save it, and writing files that are either whole or absent."""
+
+import codecs
+import csv
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+from rollyard.errors import InputError
+
+SCHEMA_VERSION = 1
+
+# UTF-32 comes first, because its little-endian mark begins with that of UTF-16.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8"),
+)
+# Western text has lone accented letters. Longer runs are another script, or damaged UTF-8.
+_NOT_WESTERN = re.compile(rb"[\x80-\xff]{5}|[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]")
+_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+def shown(path: str | Path) -> str:
+    """A path as messages give it: short when it is under the current folder."""
+    with suppress(ValueError, OSError):
+        return str(Path(path).relative_to(Path.cwd()))
+    return str(path)
+
+
+def read_bytes(path: str | Path) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except FileNotFoundError:
+        raise InputError(f"{shown(path)}: there is no such file. Check the path.") from None
+    except OSError as error:
+        raise InputError(f"{shown(path)}: cannot be read: {error.strerror}.") from None
+    except ValueError as error:
+        raise InputError(f"{str(path)!r} is not a path: {error}.") from None
+
+
+def read_text(path: str | Path) -> str:
+    """A UTF-8, UTF-16 or Windows-1252 file, without its byte-order mark and with `\\n` endings."""
+    return decode(read_bytes(path), shown(path))
+
+
+def decode(data: bytes, name: str) -> str:
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"%PDF-", b"{\\rtf", b"\x1f\x8b")):
+        raise InputError(f"{name}: this is a document or an archive. Save it as plain text.")
+    declared = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
+    encoding = declared or _unmarked_utf16(data) or "utf-8"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        if not declared and encoding == "utf-8" and not _NOT_WESTERN.search(data):
+            with suppress(UnicodeDecodeError):
+                return _tidy(data.decode("cp1252"))
+        line = _tidy(data[: error.start].decode(encoding, "replace")).count("\n") + 1
+        raise InputError(
+            f"{name}, line {line}: the text is not valid {encoding.upper()}, and does not look "
+            "like Windows-1252 either. Save the file as UTF-8."
+        ) from None
+    return _tidy(text)
+
+
+def _unmarked_utf16(data: bytes) -> str | None:
+    start = data[:400]
+    even, odd = start[::2].count(0), start[1::2].count(0)
+    if max(even, odd) * 8 <= len(start):
+        return None
+    return "utf-16-le" if odd > even else "utf-16-be"
+
+
+def _tidy(text: str) -> str:
+    return re.sub(r"\r\r\n|\r\n?", "\n", text.lstrip("\ufeff")).removesuffix("\x1a")
+
+
+def read_json(path: str | Path) -> Any:
+    return parse_json(read_text(path), shown(path))
+
+
+def parse_json(text: str, name: str, first_line: int = 1) -> Any:
+    """JSON with no key given twice. `first_line` is where `text` starts in the file."""
+    try:
+        return json.loads(text, object_pairs_hook=_unique_keys)
+    except json.JSONDecodeError as error:
+        place = f"{name}, line {first_line + error.lineno - 1}, column {error.colno}"
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        raise InputError(
+            f"{place}: not valid JSON: {cause}. Check the quotes, commas and brackets there."
+        ) from None
+    except (ValueError, RecursionError) as error:
+        place = name if "\n" in text.strip() else f"{name}, line {first_line}"
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        raise InputError(f"{place}: the JSON cannot be used: {cause}.") from None
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result = dict(pairs)
+    if len(result) < len(pairs):
+        keys = [key for key, _ in pairs]
+        twice = next(key for key in result if keys.count(key) > 1)
+        raise ValueError(f"the key {twice!r} is given twice in one object")
+    return result
+
+
+@contextmanager
+def replacing(path: str | Path) -> Iterator[TextIO]:
+    """A UTF-8 stream that takes the place of `path` only if the block ends without an error."""
+    target = Path(os.path.realpath(path))
+    draft = target.parent / f".{uuid.uuid4().hex}.tmp"
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # A lone surrogate has no UTF-8 form. Its escape is also the right one inside JSON.
+        with draft.open("x", encoding="utf-8", errors="backslashreplace", newline="") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        with suppress(FileNotFoundError):
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+    except OSError as error:
+        raise InputError(f"{shown(path)}: cannot be written: {error.strerror}.") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def write_text(path: str | Path, text: str) -> None:
+    with replacing(path) as stream:
+        stream.write(text)
+
+
+def write_json(path: str | Path, document: Mapping[str, Any]) -> None:
+    versioned = {"schema_version": SCHEMA_VERSION, **document}
+    write_text(path, json.dumps(versioned, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def json_line(record: Any) -> str:
+    """One line of JSONL, for readers that also break lines at Unicode's own separators."""
+    text = json.dumps(record, ensure_ascii=False, allow_nan=False)
+    return re.sub("[\x7f-\x9f\u2028\u2029]", lambda m: f"\\u{ord(m[0]):04x}", text) + "\n"
+
+
+def write_jsonl(path: str | Path, records: Iterable[Any]) -> None:
+    with replacing(path) as stream:
+        stream.writelines(map(json_line, records))
+
+
+def write_csv(path: str | Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    with replacing(path) as stream:
+        stream_csv(stream, columns, rows)
+
+
+def stream_csv(stream: TextIO, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    """Writes CSV in which no cell is a formula. A missing value is an empty cell."""
+    writer = csv.writer(stream)
+    writer.writerow(map(guard, columns))
+    writer.writerows([guard(row.get(column)) for column in columns] for row in rows)
+
+
+def guard(value: Any) -> str:
+    """A cell's text, behind an apostrophe if a spreadsheet would run it."""
+    if value is None:
+        return ""
+    nested = isinstance(value, dict | list | tuple | bool)
+    text = json.dumps(value, ensure_ascii=False) if nested else str(value)
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def unguard(cell: str) -> str:
+    """The text that `guard` was given."""
+    return cell[1:] if cell.startswith("'") and guard(cell[1:]) == cell else cell

@@ -1,0 +1,55 @@
+"""A job's top-level keys and its sections."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from rollyard.job.agent import AgentSpec, required_resources
+from rollyard.job.budget import Budget
+from rollyard.job.data import DataSettings
+from rollyard.job.experiment import Arm, ExperimentSettings
+from rollyard.job.gate import GateSettings
+from rollyard.job.optimizer import OptimizerSettings
+from rollyard.job.resources import ResourceSpec
+from rollyard.job.skillopt import SkillOptSettings
+from rollyard.models.base import Count, Duration, Name, Number, Request, Title
+from rollyard.models.upstream import ModelSpec
+
+
+class Job(Request):
+    """A checked job. Its paths are relative to `folder`; messages call it `source`."""
+
+    folder: Path = Field(default_factory=Path.cwd, exclude=True)
+    source: str = Field("the job", exclude=True)
+
+    name: Title = "job"
+    agent: AgentSpec | None = None
+    queue: Name = "default"
+    agent_version: Title | None = None
+    timeout_seconds: Duration | None = None
+    max_attempts: Annotated[Count, Field(ge=1, le=100)] = 3
+    failure_reward: Number = 0.0
+    repeats: Annotated[Count, Field(ge=1)] = 1
+
+    data: DataSettings = Field(default_factory=DataSettings)
+    resources: dict[Name, ResourceSpec] = {}
+    models: dict[Name, ModelSpec] = {}
+    optimizer: OptimizerSettings = Field(default_factory=OptimizerSettings)
+    skillopt: SkillOptSettings = Field(default_factory=SkillOptSettings)
+    budget: Budget = Field(default_factory=Budget)
+    gate: GateSettings = Field(default_factory=GateSettings)
+    experiment: ExperimentSettings = Field(default_factory=ExperimentSettings)
+    arms: dict[Name, Arm] = {}
+
+    @model_validator(mode="after")
+    def _agent_has_its_prompt(self) -> Self:
+        # A job that only starts workers has no data, and gets its texts with each rollout.
+        for name in required_resources(self.agent) if self.data.model_fields_set else ():
+            in_arms = self.arms and all(name in arm.resources for arm in self.arms.values())
+            if name not in self.resources and not in_arms:
+                raise ValueError(
+                    f"agent.prompt is {name!r:.60}, but it must be the name of a resource. Write "
+                    'prompt = "system", and under [resources], system = { file = "prompt.md" }'
+                )
+        return self
