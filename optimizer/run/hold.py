@@ -1,0 +1,208 @@
+"""Finds a job's run, and holds it so that no other process writes to it."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, TypeVar
+
+from rollyard.client import AsyncClient
+from rollyard.errors import Conflict, ServiceError
+from rollyard.models.base import Page
+from rollyard.models.encoding import digest
+from rollyard.models.events import Progress
+from rollyard.models.runs import Caps, HoldRequest, NewEvent, NewRun, Run, RunStatus, RunUpdate
+from rollyard.optimizer.run.errors import RunFailed
+from rollyard.optimizer.run.holders import is_alive, new_holder
+from rollyard.optimizer.run.journal import Journal
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+HOLD_SECONDS = 30.0
+TICK_SECONDS = 1.0
+LEAVE_SECONDS = 5.0
+PAGE = 500
+
+
+async def find_run(client: AsyncClient, name: str, kind: str) -> Run | None:
+    """The newest run of a job, with its plan and result."""
+    newest = (await client.runs(name=name, kind=kind, limit=1)).items
+    return await client.run(newest[0].id) if newest else None
+
+
+async def start_run(
+    client: AsyncClient,
+    name: str,
+    kind: str,
+    *,
+    plan: dict[str, Any],
+    caps: Caps,
+    test_hash: str | None = None,
+    after: Run | None = None,
+) -> Run:
+    """Creates the run that follows `after`. Two who start the same job at once get the same run."""
+    id = digest("run", name, kind, plan, after and after.id)
+    new = NewRun(id=id, name=name, kind=kind, plan=plan, caps=caps, test_hash=test_hash)
+    await client.create_run(new)
+    return await client.run(id)
+
+
+class HeldRun:
+    """`run` is renewed every second, when `progress` is saved and each of `watchers` is called.
+
+    `waiting` says what holds the run up, by topic.
+    """
+
+    def __init__(self, client: AsyncClient, run: Run):
+        self.client = client
+        self.run = run
+        self.id = run.id
+        self.fence = run.fence
+        self.journal = Journal()
+        self.progress = Progress(seconds=run.progress.get("seconds", 0))
+        self.waiting: dict[str, str] = {}
+        self.watchers: list[Callable[[], None]] = []
+        self.finished = False
+        self._began = time.monotonic() - self.progress.seconds
+        self._updating = asyncio.Lock()
+
+    @property
+    def seconds(self) -> float:
+        """The time that the run has taken, over all of its resumes."""
+        return time.monotonic() - self._began
+
+    async def update(self, **changes: Any) -> None:
+        """Changes fields of `RunUpdate`, and learns the ledger."""
+        async with self._updating:
+            if not self.finished:
+                update = RunUpdate(fence=self.fence, **changes)
+                self.run = await self.client.update_run(self.id, update)
+                self.finished = update.release
+
+    async def finish(self, result: dict[str, Any], status: RunStatus = "finished") -> None:
+        """Stores the result and gives up the hold."""
+        await self.journal.flush()
+        self.progress.phase = status
+        await self.update(status=status, result=result, progress=self.report(), release=True)
+
+    def report(self) -> dict[str, Any]:
+        """Brings `progress` up to date."""
+        ledger = self.run.ledger
+        reflection = ledger.roles.get("reflection")
+        self.progress.seconds = self.seconds
+        self.progress.rollouts_used = ledger.rollouts
+        self.progress.usd = ledger.usd
+        self.progress.model_calls = reflection.calls if reflection else 0
+        self.progress.waiting = list(filter(None, self.waiting.values()))
+        for watcher in self.watchers:
+            watcher()
+        return self.progress.model_dump()
+
+    async def _load_journal(self) -> None:
+        async def write(events: list[NewEvent]) -> None:
+            await self.client.add_events(self.id, self.fence, events)
+
+        events = await _all(lambda after: self.client.events(self.id, after=after, limit=PAGE))
+        self.journal = Journal((event for event in events if event.kind != "batch"), write)
+
+    async def _keep(self, holder: str) -> None:
+        renewed = time.monotonic()
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            async with self._updating:
+                if not self.finished and time.monotonic() - renewed > HOLD_SECONDS / 4:
+                    renewal = HoldRequest(holder=holder, seconds=HOLD_SECONDS, fence=self.fence)
+                    await self.client.hold_run(self.id, renewal)
+                    renewed = time.monotonic()
+            await self.journal.flush()
+            await self.update(progress=self.report())
+
+    async def _leave(self, error: BaseException | None) -> None:
+        """Rollouts that are running are paid for, so they may finish, for a resume to find."""
+        status = "failed" if isinstance(error, Exception) else "stopped"
+        self.progress.phase = status
+        self.progress.error = str(error)[:2000] if status == "failed" else None
+        await self.journal.flush()
+        while queued := (
+            await self.client.rollouts(run_id=self.id, status="queued", limit=PAGE)
+        ).items:
+            ids = [rollout.id for rollout in queued]
+            await self.client.cancel(ids, run_id=self.id, fence=self.fence)
+        await self.update(status=status, progress=self.report(), release=True)
+
+
+@contextlib.asynccontextmanager
+async def holding(
+    client: AsyncClient, run: Run, caps: Caps | None = None
+) -> AsyncIterator[HeldRun]:
+    """Holds a run under `caps`. Without `finish`, it ends `stopped`, or `failed` on an error."""
+    body = asyncio.current_task()
+    assert body is not None
+
+    def interrupt(keeper: asyncio.Task[None]) -> None:
+        if not keeper.cancelled():
+            body.cancel()
+
+    with new_holder() as holder:
+        held = HeldRun(client, await _take(client, run.id, holder))
+        keeper = asyncio.create_task(held._keep(holder))
+        keeper.add_done_callback(interrupt)
+        ending: BaseException | None = None
+        try:
+            await held._load_journal()
+            await held.update(status="running", caps=caps)
+            yield held
+        except BaseException as error:
+            ending = error
+            if keeper.done() and not keeper.cancelled():
+                body.uncancel()
+                ending = keeper.exception() or error
+            if isinstance(ending, Conflict):
+                ending = RunFailed(f"This process can no longer write to run {run.id}: {ending}")
+            if ending is error:
+                raise
+            raise ending from None
+        finally:
+            keeper.remove_done_callback(interrupt)
+            keeper.cancel()
+            await asyncio.gather(keeper, return_exceptions=True)
+            if not held.finished:
+                with contextlib.suppress(ServiceError, TimeoutError):
+                    async with asyncio.timeout(LEAVE_SECONDS):
+                        await held._leave(ending)
+
+
+async def _take(client: AsyncClient, run_id: str, holder: str) -> Run:
+    """A holder on another machine may be dead, so its hold is given time to run out."""
+    give_up = time.monotonic() + HOLD_SECONDS + 2 * TICK_SECONDS
+    dead = awaited = None
+    while True:
+        try:
+            request = HoldRequest(holder=holder, seconds=HOLD_SECONDS, replace=dead)
+            return await client.hold_run(run_id, request)
+        except Conflict:
+            other = (await client.run(run_id)).holder
+        alive = is_alive(other) if other else False
+        if alive or time.monotonic() > give_up:
+            raise RunFailed(
+                f"Run {run_id} is in progress in another process ({other}, as machine:pid:tag). "
+                "Wait for it or stop it, or give this job another name."
+            )
+        if alive is None and other != awaited:
+            awaited = other
+            log.warning("%s holds this run. Waiting to see whether it is still alive.", other)
+        if alive is None or other == dead:
+            await asyncio.sleep(TICK_SECONDS)
+        dead = other if alive is False else None
+
+
+async def _all(page: Callable[[int | None], Awaitable[Page[T]]]) -> list[T]:
+    items: list[T] = []
+    after = None
+    while True:
+        reply = await page(after)
+        items += reply.items
+        if (after := reply.next) is None:
+            return items

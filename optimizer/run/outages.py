@@ -1,0 +1,57 @@
+"""Tells an outage, which should end the run, from a few tasks that always go wrong."""
+
+import re
+from collections import defaultdict
+
+from rollyard.models.rollouts import Rollout
+from rollyard.optimizer.run.errors import RunFailed
+
+ERRORS_IN_A_ROW = 5
+REFUSED_KEY = re.compile(r"(?<!line )\b40[13]\b|AuthenticationError|PermissionDenied")
+
+
+def cause_of(rollout: Rollout) -> str:
+    """The last words on a rollout that was not scored."""
+    errors = [each.error for each in (*rollout.attempts, rollout) if each.error]
+    real = [error for error in errors if error.kind != "budget"] or errors
+    if not real:
+        return f"The rollout was {rollout.status}."
+    return real[-1].message.strip().rsplit("\n", 1)[-1][:500]
+
+
+def _start(rollout: Rollout) -> float:
+    return rollout.attempts[0].started_at if rollout.attempts else rollout.created_at
+
+
+class Outages:
+    """Errored rollouts end last, after their retries, so they are judged by when they started."""
+
+    def __init__(self) -> None:
+        self._last_scored: dict[str, float] = {}
+        self._errors: defaultdict[str, list[float]] = defaultdict(list)
+
+    def works(self, route: str) -> bool:
+        return route in self._last_scored
+
+    def scored(self, route: str, rollout: Rollout) -> None:
+        latest = self._last_scored[route] = max(_start(rollout), self._last_scored.get(route, 0))
+        self._errors[route] = [start for start in self._errors[route] if start > latest]
+
+    def unscored(self, route: str, rollout: Rollout, *, first_try: bool) -> None:
+        """Raises `RunFailed` once it is plain that more rollouts would end the same way."""
+        if _start(rollout) <= self._last_scored.get(route, -1):
+            return
+        cause = cause_of(rollout)
+        if first_try:
+            self._errors[route].append(_start(rollout))
+        if REFUSED_KEY.search(cause) and (not self.works(route) or len(self._errors[route]) > 1):
+            raise outage("The agent's model refuses its key", cause)
+        if len(self._errors[route]) >= ERRORS_IN_A_ROW:
+            raise outage(f"{ERRORS_IN_A_ROW} rollouts in a row ended {rollout.status}", cause)
+
+
+def outage(what: str, cause: str) -> RunFailed:
+    return RunFailed(
+        f"{what}: {cause}\nAn outage is never scored. Fix the cause, then run the same command "
+        "again to go on."
+    )

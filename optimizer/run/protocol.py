@@ -1,0 +1,176 @@
+"""What an algorithm is given, and what it must do. docs/new-algorithm.md has an example."""
+
+import math
+import random
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from rollyard.datasets import Task
+from rollyard.job.optimizer import OptimizerSettings
+from rollyard.job.skillopt import SkillOptSettings
+from rollyard.models.encoding import digest
+from rollyard.models.events import ModelReply
+from rollyard.models.rollouts import Rollout
+from rollyard.models.upstream import ModelSpec
+from rollyard.optimizer.run.budget import Allowance, SearchBudget
+from rollyard.optimizer.run.journal import Journal
+
+SearchSplit = Literal["train", "val"]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The part of a job that a search may know. The test split is not in it."""
+
+    texts: dict[str, str]
+    editable: list[str]
+    train: Sequence[Task]
+    val: Sequence[Task]
+    settings: OptimizerSettings = field(default_factory=OptimizerSettings)
+    skillopt: SkillOptSettings = field(default_factory=SkillOptSettings)
+    reflection: ModelSpec | None = None
+    repeats: int = 1
+    folder: Path = Path()
+
+    def rng(self, *purpose: str | int) -> random.Random:
+        """The same draws for the same seed and purpose, whatever else was drawn before."""
+        return random.Random(digest(self.settings.seed, *purpose))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a search will spend, apart from the final test.
+
+    `least_*` pays for the seed's validation and one proposal. A search that only a budget can end
+    leaves `rollouts` unset.
+    """
+
+    least_rollouts: int
+    least_model_calls: int = 0
+    rollouts: int | None = None
+    model_calls_per_rollout: float = 0
+    records_per_call: int = 0
+    summary: str = ""
+    # The text of the user's files that steer the search, by name. A resume refuses a change.
+    sources: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Best:
+    """The candidate that would win if the search ended now."""
+
+    texts: dict[str, str]
+    val: float | None
+    number: int = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`details` goes into result.json as `search`; each of `also` is written to OUT/<name>/."""
+
+    best: Best
+    stop_reason: str
+    details: dict[str, Any] = field(default_factory=dict)
+    also: dict[str, dict[str, str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Scored:
+    """One rollout that counts. A failed one has the job's `failure_reward`."""
+
+    task: Task
+    repeat: int
+    reward: float
+    rollout: Rollout | None = None
+
+
+@dataclass(frozen=True)
+class Batch:
+    """In the order of the tasks asked for. A task that errored or ran late is only in `missing`."""
+
+    resources_id: str
+    scored: list[Scored]
+    missing: list[Task] = field(default_factory=list)
+    cause: str | None = None
+
+    @property
+    def complete(self) -> bool:
+        return not self.missing
+
+    @property
+    def rewards(self) -> dict[str, float]:
+        """By task id, averaged over the repeats."""
+        rewards: dict[str, list[float]] = {}
+        for each in self.scored:
+            rewards.setdefault(each.task.id, []).append(each.reward)
+        return {id: math.fsum(values) / len(values) for id, values in rewards.items()}
+
+    @property
+    def mean(self) -> float | None:
+        """Weighted where the tasks have weights. None if nothing was scored."""
+        weight = math.fsum(each.task.weight for each in self.scored)
+        total = math.fsum(each.reward * each.task.weight for each in self.scored)
+        return total / weight if weight else None
+
+
+class Rollouts(Protocol):
+    async def run(
+        self,
+        texts: Mapping[str, str],
+        tasks: Sequence[Task],
+        split: SearchSplit,
+        *,
+        repeats: Iterable[int] | None = None,
+        tags: Mapping[str, str | int] | None = None,
+        details: bool = False,
+        allowance: Allowance | None = None,
+    ) -> Batch:
+        """Runs what the run has not run before, and raises `OutOfBudget` unless all of it fits.
+
+        `repeats` are repeat numbers, by default the job's. With `details`, each result has its
+        rollout and spans. `allowance` is drawn on before the free budget.
+        """
+
+    async def store(self, texts: Mapping[str, str]) -> str:
+        """Stores a resources version without running it, and returns its id."""
+
+    async def texts(self, resources_id: str) -> dict[str, str]:
+        """A stored resources version."""
+
+
+class Model(Protocol):
+    async def ask(self, key: str, prompt: str) -> ModelReply:
+        """The reply recorded under `key`, else a new one. Raises `ModelFailed` or `OutOfBudget`."""
+
+
+class Watcher(Protocol):
+    def lead(self, best: Best) -> None:
+        """Names the best so far. It wins if `OutOfBudget` ends the search."""
+
+    def say(self, note: str) -> None:
+        """A few words on what the search is doing."""
+
+
+@dataclass(frozen=True)
+class Session:
+    """All that a search can do. `slots` is what the queue's workers had when it started."""
+
+    rollouts: Rollouts
+    model: Model
+    budget: SearchBudget
+    journal: Journal
+    progress: Watcher
+    slots: int = 1
+
+
+class Search(Protocol):
+    def estimate(self) -> Estimate: ...
+
+    async def run(self, session: Session) -> Outcome:
+        """Called from the top on every resume, with the journal as it was left."""
+
+
+# Raises `InputError` if the setup will not do. Nothing has been spent by then.
+Algorithm = Callable[[Setup], Search]

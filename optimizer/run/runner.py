@@ -1,0 +1,168 @@
+"""Runs a run's rollouts: each at most once, a window at a time, joined by id."""
+
+import time
+from collections import Counter
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Self
+
+from rollyard.client.window import WINDOW, submit_all, why_unserved
+from rollyard.models.encoding import next_generation, rollout_id
+from rollyard.models.rollouts import Rollout
+from rollyard.models.states import SCORED
+from rollyard.optimizer.run.errors import OutOfBudget
+from rollyard.optimizer.run.history import History
+from rollyard.optimizer.run.hold import HeldRun
+from rollyard.optimizer.run.outages import Outages
+from rollyard.optimizer.run.work import Work
+
+RERUNS = 2
+WAIT_SECONDS = 2.0
+SMALLEST_WINDOW = 256
+SMALLEST_PROBE = 4
+
+
+@dataclass
+class _Flight:
+    """Tasks with the same content share a rollout. It is `ours` if this stream queued it."""
+
+    works: list[Work]
+    ours: bool
+
+
+class Runner:
+    def __init__(self, held: HeldRun, history: History, slots: int = 1):
+        self.history = history
+        self._held = held
+        self._slots = slots
+        self._outages = Outages()
+        self._reruns: Counter[str] = Counter()
+
+    @classmethod
+    async def open(cls, held: HeldRun, slots: int = 1) -> Self:
+        return cls(held, await History.load(held.client, held.id), slots)
+
+    def knows(self, work: Work) -> bool:
+        """Whether the run has asked for this before."""
+        return rollout_id(self._held.id, work.key) in self.history
+
+    async def stream(
+        self, works: Iterable[Work], *, spans: bool = False, deadline: float | None = None
+    ) -> AsyncGenerator[tuple[Work, Rollout]]:
+        """Yields each work with its final rollout, as they end.
+
+        An errored one is run again a few times first. At `deadline`, a `time.monotonic()`, what is
+        unfinished is cancelled and never yielded. If the store stops paying, what is in flight is
+        yielded and `OutOfBudget` follows. An outage raises `RunFailed`.
+        """
+        source = iter(works)
+        flights: dict[str, _Flight] = {}
+        refused: Rollout | None = None
+        while True:
+            if refused is None:
+                self._admit(source, flights)
+            await self._submit(flights)
+            if not flights:
+                break
+            late = deadline is not None and time.monotonic() >= deadline
+            if late:
+                await self._held.client.cancel(list(flights))
+            for rollout in await self._wait(flights, spans, deadline):
+                flight = flights.pop(rollout.id)
+                if late and rollout.status not in SCORED:
+                    continue
+                if flight.ours and rollout.error and rollout.error.kind == "budget":
+                    self._judge_refusal(flight, rollout)
+                    refused = rollout
+                elif self._goes_again(flight, rollout) and refused is None:
+                    self._enter(next_generation(rollout.id), flight.works, flights)
+                else:
+                    for work in flight.works:
+                        yield work, rollout
+            if late:
+                break
+        if refused and refused.error:
+            raise OutOfBudget.from_refusal(refused.error.message, self._held.run.caps)
+
+    async def stored(
+        self, works: Iterable[Work], *, spans: bool = False
+    ) -> AsyncGenerator[tuple[Work, Rollout | None]]:
+        """Yields each work, in order, with what the store has for it. Nothing is run."""
+        source = iter(works)
+        while chunk := list(islice(source, SMALLEST_WINDOW)):
+            ids = [self._id(work) for work in chunk]
+            known = list({id for id in ids if id in self.history})
+            rollouts = await self._held.client.wait(known, 0, spans=spans) if known else []
+            found = {rollout.id: rollout for rollout in rollouts}
+            for work, id in zip(chunk, ids, strict=True):
+                yield work, found.get(id)
+
+    def _id(self, work: Work) -> str:
+        return self.history.latest(rollout_id(self._held.id, work.key))
+
+    @property
+    def _window(self) -> int:
+        return max(SMALLEST_WINDOW, min(WINDOW, 8 * self._slots), 2 * self._slots)
+
+    def _untried(self, flight: _Flight) -> bool:
+        return flight.ours and not self._outages.works(flight.works[0].target.route)
+
+    def _admit(self, source: Iterator[Work], flights: dict[str, _Flight]) -> None:
+        """Until a route has scored once, only enough to fill the slots: a wrong key costs little."""
+        untried = sum(map(self._untried, flights.values()))
+        probe = max(SMALLEST_PROBE, self._slots)
+        while len(flights) < self._window and untried < probe and (work := next(source, None)):
+            untried += self._untried(self._enter(self._id(work), [work], flights))
+
+    def _enter(self, id: str, works: list[Work], flights: dict[str, _Flight]) -> _Flight:
+        flight = flights.setdefault(id, _Flight([], ours=id not in self.history))
+        flight.works += works
+        return flight
+
+    async def _submit(self, flights: dict[str, _Flight]) -> None:
+        new = [id for id, flight in flights.items() if flight.ours and id not in self.history]
+        requests = [flights[id].works[0].request(id, self._held.id) for id in new]
+        await submit_all(self._held.client, requests, fence=self._held.fence)
+        for id in new:
+            self.history.add(id)
+
+    async def _wait(
+        self, flights: dict[str, _Flight], spans: bool, deadline: float | None
+    ) -> list[Rollout]:
+        # Each wait names every id in flight, so it should bring back a good share of them.
+        enough = len(flights) if len(flights) < self._window else self._window // 4
+        if any(map(self._untried, flights.values())):
+            enough = 1
+        seconds = WAIT_SECONDS
+        if deadline is not None:
+            seconds = max(0.0, min(seconds, deadline - time.monotonic()))
+        client = self._held.client
+        ended = await client.wait(
+            list(flights), seconds, until=enough, only_finished=True, spans=spans
+        )
+        if ended:
+            self._held.waiting.pop("workers", None)
+        elif seconds == WAIT_SECONDS:
+            targets = (flight.works[0].target for flight in flights.values())
+            demands = {(target.queue, target.agent_version) for target in targets}
+            reasons = [await why_unserved(client, *demand) for demand in demands]
+            self._held.waiting["workers"] = " ".join(filter(None, reasons))
+        return ended
+
+    def _goes_again(self, flight: _Flight, rollout: Rollout) -> bool:
+        work = flight.works[0]
+        if rollout.status in SCORED:
+            if flight.ours:
+                self._outages.scored(work.target.route, rollout)
+            return False
+        if flight.ours:
+            first_try = rollout.id == rollout_id(self._held.id, work.key)
+            self._outages.unscored(work.target.route, rollout, first_try=first_try)
+            self._reruns[work.key] += 1
+        return self._reruns[work.key] <= RERUNS
+
+    def _judge_refusal(self, flight: _Flight, rollout: Rollout) -> None:
+        """A budget that an outage ate is not a normal end."""
+        if any(each.error and each.error.kind == "infrastructure" for each in rollout.attempts):
+            self._outages.unscored(flight.works[0].target.route, rollout, first_try=True)

@@ -1,0 +1,163 @@
+"""The `data` of a run's events. With the run itself, they are all that its page is drawn from."""
+
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from rollyard.models.base import Reply
+
+
+class Payload(Reply):
+    """An event's data. `kind` is the kind of the event that carries it."""
+
+    kind: ClassVar[str]
+
+
+class Choice(Payload):
+    """A decision that a resumed run must make in the same way."""
+
+    kind = "choice"
+    value: Any
+
+
+class ModelReply(Payload):
+    """One paid reply of the optimizer's model."""
+
+    kind = "reply"
+    text: str
+    finish_reason: str | None = Field(None, description="`length` if the reply was cut off.")
+    tokens_in: int = 0
+    tokens_out: int = 0
+    usd: float | None = None
+    charge_id: str | None = None
+
+
+class BatchDone(Payload):
+    """Some tasks were run with one resources version. `mean` is over those that were scored."""
+
+    kind = "batch"
+    resources_id: str
+    split: str
+    tags: dict[str, Any] = {}
+    tasks: int
+    scored: int
+    paid: int = Field(description="The rollouts that no earlier batch had run.")
+    mean: float | None
+    seconds: float
+    rollouts_used: int
+
+
+class Candidate(Payload):
+    """Where a candidate stands. A later event with the same `number` replaces an earlier one."""
+
+    kind = "candidate"
+    number: int = Field(description="0 is the seed.")
+    resources_id: str | None = Field(description="Null if no usable text was proposed.")
+    parents: list[int] = []
+    origin: str = Field(description="seed, proposal, merge, step or slow_update.")
+    changed: list[str] = Field([], description="The names of the resources that differ.")
+    status: Literal["kept", "dropped", "rejected"] = Field(
+        description="A dropped candidate lost on scores. A rejected one was never run."
+    )
+    reason: str | None = None
+    flags: list[str] = []
+    train_before: float | None = Field(None, description="The parent's mean on the train batch.")
+    train_after: float | None = None
+    val: float | None = Field(None, description="The mean of `val_scores`.")
+    val_scores: dict[str, float] = Field({}, description="By task id: perhaps not every task.")
+    best: bool = Field(False, description="It led the search when this was recorded.")
+    reflection: str | None = Field(None, description="The reasoning that led to it.")
+    rollouts_used: int = 0
+
+
+class EditResult(Reply):
+    """What became of one SkillOpt edit. `suggested` edits went to a rewrite, not to the text."""
+
+    op: str
+    target: str = ""
+    content: str = ""
+    status: Literal["applied", "refused", "suggested", "over_budget", "malformed"]
+    reason: str | None = None
+
+
+class Step(Payload):
+    """One SkillOpt step, or the slow update at the end of an epoch."""
+
+    kind = "step"
+    epoch: int
+    step: int
+    phase: Literal["step", "slow_update"] = "step"
+    action: Literal[
+        "accepted", "rejected", "refused", "no_edits", "unparseable", "model_failed", "incomplete"
+    ] = Field(description="The gate rejects a candidate; a guard refuses it before any rollout.")
+    reason: str | None = None
+    candidate: int | None = None
+    counts: dict[str, int] = {}
+    edit_budget: int | None = None
+    edits: list[EditResult] = []
+    train: float | None = None
+    val_before: float
+    val_after: float | None = None
+    val_best: float
+    reasoning: str = ""
+    rollouts_used: int = 0
+
+
+class MetaNotes(Payload):
+    """SkillOpt's notes to its own model after an epoch. The agent never sees them."""
+
+    kind = "meta"
+    epoch: int
+    notes: str
+    updated: bool
+
+
+class SearchEnded(Payload):
+    """The winner is fixed. Only now may the test split be run, and the search never goes on."""
+
+    kind = "search_ended"
+    resources_id: str
+    candidate: int
+    val: float | None
+    stop_reason: str
+    details: dict[str, Any] = {}
+    also: dict[str, str] = Field({}, description="Other resources ids to write out, by folder.")
+
+
+class Verdict(Payload):
+    """The seed against the winner on the test split."""
+
+    kind = "verdict"
+    verdict: Literal["PASS", "FAIL", "INCONCLUSIVE"] | None = Field(
+        description="Null when there can be none, and `reason` then says why."
+    )
+    reason: str | None = None
+    tasks: int = 0
+    baseline: float | None = None
+    best: float | None = None
+    gain: float | None = None
+    low: float | None = None
+    high: float | None = None
+    confidence: float | None = None
+    won: list[str] = Field([], description="The ids of the tasks that got better.")
+    lost: list[str] = []
+    caveats: list[str] = []
+
+
+class Progress(Reply):
+    """`Run.progress`, saved about once a second."""
+
+    phase: str = "starting"
+    note: str = ""
+    seed_val: float | None = None
+    best_val: float | None = None
+    best_candidate: int | None = None
+    rollouts_used: int = 0
+    rollouts_expected: int | None = None
+    model_calls: int = 0
+    usd: float = 0
+    rollouts_per_second: float | None = None
+    seconds: float = Field(0, description="Spent in this run, over all of its resumes.")
+    seconds_left: float | None = None
+    waiting: list[str] = Field([], description="What holds the run up, in sentences.")
+    error: str | None = None
