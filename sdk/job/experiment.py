@@ -52,9 +52,6 @@ class ExperimentSettings(Request):
     limit: Annotated[Count, Field(ge=1)] | None = None
     offline: bool = False
     headline: list[str] = Field([], description="The categories that the paired tests are on.")
-    review_column: str | None = Field(None, description="By default `review` or `review_status`.")
-    accepted: list[str] = ["accepted", "approved"]
-    allow_unreviewed: bool = False
     judge: Judge | None = None
     calibration_bins: Annotated[Count, Field(ge=1, le=100)] = 10
     success_reward: Number = Field(1.0, description="From this reward up, an answer is right.")

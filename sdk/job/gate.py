@@ -37,4 +37,3 @@ class GateSettings(Request):
     confidence: Confidence = 0.9
     resamples: Resamples = 2000
     seed: Count = 0
-    synthetic: bool = Field(False, description="The tasks were generated. The receipt says so.")

@@ -1,0 +1,149 @@
+"""Measures the arms against each other on one split at one checkpoint."""
+
+import heapq
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+
+from rollyard.errors import InputError
+from rollyard.job.gate import GateSettings, Guardrail
+from rollyard.optimizer.gate.bootstrap import bootstrap
+from rollyard.optimizer.gate.documents import Document
+from rollyard.optimizer.gate.evidence import SplitEvidence
+from rollyard.optimizer.gate.rule import Check, Interval, Pair, Role, pairs
+from rollyard.optimizer.gate.sample import EXACT, Sample, average, differences
+
+WORST_TASKS = 10
+
+
+class Stratum(Document):
+    """Candidate against baseline in one category. It is reported, and decides nothing."""
+
+    split: str
+    checkpoint: str | None
+    category: str
+    tasks: int
+    baseline: float
+    candidate: float
+    difference: float
+    low: float | None
+    high: float | None
+
+
+class Comparison:
+    def __init__(
+        self,
+        settings: GateSettings,
+        evidence: SplitEvidence,
+        sample: Sample,
+        arms: Mapping[Role, str],
+        checkpoint: str | None,
+    ):
+        self._settings = settings
+        self._evidence = evidence
+        self._sample = sample
+        self._checkpoint = checkpoint
+        self._results = {role: evidence.of(name, checkpoint) for role, name in arms.items()}
+        self._rewards = {
+            role: list(map(average, results.rewards)) for role, results in self._results.items()
+        }
+
+    def intervals(self) -> dict[Pair, Interval]:
+        settings, sample = self._settings, self._sample
+        compared = pairs("reference" in self._results)
+        columns = [differences(self._rewards[arm], self._rewards[other]) for arm, other in compared]
+        estimates = [sample.estimate(column) for column in columns]
+        if settings.method == "bootstrap":
+            ends = bootstrap(
+                sample,
+                columns,
+                confidence=settings.confidence,
+                resamples=settings.resamples,
+                seed=settings.seed,
+            )
+        else:
+            ends = [estimate.interval(settings.confidence) for estimate in estimates]
+        jackknife = sample.lopsided and settings.method == "cluster_t"
+        means = {role: sample.mean(rewards) for role, rewards in self._rewards.items()}
+        beats_luck = sample.chance_of_one_sign <= (1 - settings.confidence) / 2
+        return {
+            (arm, against): Interval(
+                split=self._evidence.split,
+                checkpoint=self._checkpoint,
+                arm=arm,
+                against=against,
+                arm_mean=means[arm],
+                against_mean=means[against],
+                difference=estimate.mean,
+                low=low,
+                high=high,
+                method="jackknife_t" if jackknife else settings.method,
+                informative=estimate.error > 0 or beats_luck,
+                tasks=sample.tasks,
+                better=sum(change > 0 for change in column),
+                worse=sum(change < 0 for change in column),
+                worst_tasks=self._worst(column),
+            )
+            for (arm, against), column, estimate, (low, high) in zip(
+                compared, columns, estimates, ends, strict=True
+            )
+        }
+
+    def _worst(self, changes: Sequence[Decimal]) -> list[str]:
+        tasks = zip(changes, self._evidence.task_ids, strict=True)
+        return [id for change, id in heapq.nsmallest(WORST_TASKS, tasks) if change < 0]
+
+    def guardrail(self, name: str, guardrail: Guardrail) -> Check:
+        against: Role = "reference" if "reference" in self._results else "baseline"
+        ours, theirs = (self._results[role].scores.get(name, []) for role in ("candidate", against))
+        both = [at for at, values in enumerate(zip(ours, theirs, strict=False)) if all(values)]
+        if not both:
+            raise InputError(f"no task has the guardrail's score {name!r} in both arms.")
+        sample = self._part(both)
+        higher, lower = ([average(values[at]) for at in both] for values in (ours, theirs))
+        if guardrail.direction == "lower":
+            higher, lower = lower, higher
+        if guardrail.statistic == "median":
+            value = float(EXACT.subtract(sample.median(higher), sample.median(lower)))
+        else:
+            value = sample.mean(differences(higher, lower))
+        return Check(
+            check="guardrail",
+            split=self._evidence.split,
+            checkpoint=self._checkpoint,
+            arm="candidate",
+            against=against,
+            score=name,
+            value=value,
+            threshold=0.0 - guardrail.tolerance,
+            passed=value >= -guardrail.tolerance,
+            definitive=value < -guardrail.tolerance,
+        )
+
+    def strata(self) -> Iterator[Stratum]:
+        members: dict[str, list[int]] = {}
+        for at, category in enumerate(self._evidence.categories):
+            if category is not None:
+                members.setdefault(category, []).append(at)
+        for category, positions in sorted(members.items()):
+            sample = self._part(positions)
+            before = [self._rewards["baseline"][at] for at in positions]
+            after = [self._rewards["candidate"][at] for at in positions]
+            changes = differences(after, before)
+            low = high = None
+            if sample.clusters > 1:
+                low, high = sample.estimate(changes).interval(self._settings.confidence)
+            yield Stratum(
+                split=self._evidence.split,
+                checkpoint=self._checkpoint,
+                category=category,
+                tasks=sample.tasks,
+                baseline=sample.mean(before),
+                candidate=sample.mean(after),
+                difference=sample.mean(changes),
+                low=low,
+                high=high,
+            )
+
+    def _part(self, positions: Sequence[int]) -> Sample:
+        clusters, weights = self._evidence.clusters, self._evidence.weights
+        return Sample([clusters[at] for at in positions], [weights[at] for at in positions])

@@ -1,0 +1,155 @@
+"""The gate's files: what a run leaves for it, and the verdict on such files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rollyard.errors import InputError
+from rollyard.files import shown, write_json
+from rollyard.job.document import read_document, without_version
+from rollyard.job.gate import GateSettings
+from rollyard.job.validation import validate
+from rollyard.optimizer.gate import per_task
+from rollyard.optimizer.gate.documents import Document, parse
+from rollyard.optimizer.gate.evidence import Row
+from rollyard.optimizer.gate.explanation import explain
+from rollyard.optimizer.gate.plan import Plan
+from rollyard.optimizer.gate.receipt import Receipt, gate, write_receipt
+
+PLAN_FILE = "plan.json"
+
+
+class PlanFile(Document):
+    plan: Plan
+    run_id: str | None = None
+    test_uses: int | None = None
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """Without a receipt, the explanation says why there is no verdict."""
+
+    receipt: Receipt | None
+    explanation: str
+
+    @property
+    def test(self) -> dict[str, float] | None:
+        """The `test` object of result.json."""
+        if self.receipt is None:
+            return None
+        interval = self.receipt.intervals[0]
+        return {
+            "baseline": interval.against_mean,
+            "best": interval.arm_mean,
+            "gain": interval.difference,
+            "low": interval.low,
+            "high": interval.high,
+        }
+
+
+def write_evidence(
+    out: Path, plan: Plan, rows: Sequence[Row], *, run_id: str, test_uses: int | None
+) -> None:
+    """Writes per_task.csv and plan.json."""
+    per_task.write_rows(out / "per_task.csv", rows, plan.hash)
+    document = PlanFile(plan=plan, run_id=run_id, test_uses=test_uses)
+    write_json(out / PLAN_FILE, document.model_dump())
+
+
+def conclude(
+    out: Path,
+    plan: Plan,
+    rows: Sequence[Row],
+    *,
+    run_id: str,
+    test_uses: int | None = None,
+    baseline: str = "baseline",
+    candidate: str = "best",
+) -> Conclusion:
+    """Ends an optimization. Results that allow no verdict are still written, but no receipt."""
+    # An earlier run's PASS must not lie beside these results.
+    (out / "receipt.json").unlink(missing_ok=True)
+    write_evidence(out, plan, rows, run_id=run_id, test_uses=test_uses)
+    try:
+        receipt = gate(
+            rows, plan, baseline=baseline, candidate=candidate, run_id=run_id, test_uses=test_uses
+        )
+    except InputError as error:
+        return Conclusion(None, f"No verdict: {error}")
+    write_receipt(out / "receipt.json", receipt)
+    return Conclusion(receipt, explain(receipt))
+
+
+def gate_file(
+    path: Path,
+    *,
+    baseline: str,
+    candidate: str,
+    reference: str | None = None,
+    plan_path: Path | None = None,
+) -> Receipt:
+    table = per_task.open_table(path)
+    fixed = _plan_for(per_task.plan_hash_of(table), path, plan_path)
+    rows = per_task.read_rows(table, fixed.plan.settings.guardrails)
+    del table
+    try:
+        return gate(
+            rows,
+            fixed.plan,
+            baseline=baseline,
+            candidate=candidate,
+            reference=reference,
+            run_id=fixed.run_id,
+            test_uses=fixed.test_uses,
+        )
+    except InputError as error:
+        raise InputError(f"{shown(path)}: no verdict: {error}") from None
+
+
+def _plan_for(carried: str | None, results: Path, given: Path | None) -> PlanFile:
+    """Results that carry a plan's hash are judged under that plan and no other."""
+    asked = read_plan(given) if given else None
+    if carried is None:
+        if asked and asked.plan.tasks_sha256:
+            raise InputError(
+                f"{shown(results)}: no verdict: the plan does not match the evidence, which has no "
+                f"column {per_task.PLAN_COLUMN}. Give the run's own file, or settings as the plan."
+            )
+        plan = asked.plan if asked else Plan(settings=GateSettings())
+        return PlanFile(plan=plan.model_copy(update={"fixed_in_advance": False}))
+    if asked and asked.plan.hash == carried:
+        return asked
+    beside = results.with_name(PLAN_FILE)
+    own = read_plan(beside) if beside.is_file() else None
+    if own is None or own.plan.hash != carried:
+        cause = f"its hash is {carried[:12]!r}, and neither --plan nor {shown(beside)} is that plan"
+    elif asked is None:
+        return own
+    else:
+        changes = [
+            f"{key} was {was!r}, not {now!r}"
+            for (key, was), (_, now) in zip(own.plan.settings, asked.plan.settings, strict=True)
+            if was != now
+        ]
+        if not changes and not asked.plan.tasks_sha256:
+            return own
+        cause = "; ".join(changes) or "that was for other tasks"
+    raise InputError(
+        f"{shown(results)}: no verdict: the plan does not match the evidence. The run fixed its "
+        f"plan at its start: {cause}. Give the plan.json or receipt.json of that run as --plan."
+    )
+
+
+def read_plan(path: Path) -> PlanFile:
+    """A run's plan.json or receipt, a job file, or the keys of `[gate]` alone."""
+    name = shown(path)
+    document = without_version(read_document(path), name)
+    if "plan" in document:
+        evidence = document.get("evidence")
+        facts = evidence if isinstance(evidence, dict) else document
+        known = {key: facts.get(key) for key in ("run_id", "test_uses")}
+        return parse(PlanFile, {"plan": document["plan"], **known}, name)
+    is_job = bool(document.keys() & {"gate", "data", "agent"})
+    table, data = document.get("gate", {}) if is_job else document, document.get("data")
+    synthetic = isinstance(data, dict) and data.get("synthetic") is True
+    return PlanFile(plan=Plan(settings=validate(GateSettings, table, name), synthetic=synthetic))

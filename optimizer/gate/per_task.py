@@ -1,0 +1,162 @@
+"""`per_task.csv`: rows from rollouts, and the file written and read."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from rollyard.datasets import Table, Task, numbers, read_table
+from rollyard.errors import InputError
+from rollyard.files import unguard, write_csv
+from rollyard.models import traces
+from rollyard.models.rollouts import Rollout, Span
+from rollyard.models.states import Status
+from rollyard.optimizer.gate.evidence import Row
+
+REQUIRED = ("arm", "split", "task_id", "reward")
+LEADING = (*REQUIRED, "cluster", "category", "checkpoint", "repeat", "weight")
+MEASURES = ("tokens", "cost", "latency")
+TRAILING = (*MEASURES, "status", "resources_id", "rollout_id")
+PLAN_COLUMN = "plan_sha256"
+COLUMNS = (*LEADING, *TRAILING, PLAN_COLUMN)
+UNKNOWN = "unknown"
+
+
+def row_of(
+    arm: str,
+    task: Task,
+    rollout: Rollout | None,
+    *,
+    repeat: int = 0,
+    failure_reward: float = 0.0,
+    split: str = "test",
+) -> Row:
+    """A rollout as evidence. One that errored, or never ran (None), has no reward."""
+    row = Row(
+        arm=arm,
+        split=split,
+        task_id=task.id,
+        reward=None,
+        cluster=task.cluster,
+        category=task.category,
+        repeat=repeat,
+        weight=task.weight or 1.0,
+        status=Status.CANCELLED,
+    )
+    if rollout is None:
+        return row
+    row.status, row.rollout_id, row.resources_id = rollout.status, rollout.id, rollout.resources_id
+    row.reward = failure_reward if rollout.status == Status.FAILED else rollout.reward
+    row.scores = rollout.scores
+    if traces.model_calls(rollout.spans or []):
+        row.tokens = sum(traces.usage(rollout.spans or []))
+    row.cost = _cost(rollout.usd, rollout.spans or [])
+    if rollout.attempts and (last := rollout.attempts[-1]).ended_at is not None:
+        row.latency = round(last.ended_at - last.started_at, 6)
+    return row
+
+
+def _cost(reported: float | None, spans: Sequence[Span]) -> float | None:
+    """Unknown unless the agent or the proxy gave a price, and the proxy for all of its calls."""
+    answered = [
+        span.attributes.get("rollyard.usd")
+        for span in spans
+        if "rollyard.usd" in span.attributes
+        or (span.attributes.get(traces.PROXIED) and span.status != "error")
+    ]
+    prices = [price for price in answered if isinstance(price, int | float)]
+    if len(prices) < len(answered) or (reported is None and not prices):
+        return None
+    return round((reported or 0.0) + sum(prices), 12)
+
+
+def score_columns(rows: Sequence[Row]) -> dict[str, str]:
+    """The column of each named score. One that is named like another column gets a prefix."""
+    taken = {column.replace("_", "") for column in COLUMNS} | {""}
+    return {
+        name: f"score.{name}" if "".join(filter(str.isalnum, name.lower())) in taken else name
+        for name in sorted({name for row in rows for name in row.scores})
+    }
+
+
+def write_rows(path: Path, rows: Sequence[Row], plan_hash: str) -> None:
+    scores = score_columns(rows)
+
+    def cells(row: Row) -> dict[str, Any]:
+        return {
+            **{column: getattr(row, column) for column in (*LEADING, *TRAILING)},
+            **{scores[name]: value for name, value in row.scores.items()},
+            "cost": UNKNOWN if row.cost is None else row.cost,
+            PLAN_COLUMN: plan_hash,
+        }
+
+    write_csv(path, [*LEADING, *scores.values(), *TRAILING, PLAN_COLUMN], map(cells, rows))
+
+
+def open_table(path: Path) -> Table:
+    table = read_table(path, COLUMNS)
+    table.require(*REQUIRED)
+    return table
+
+
+def plan_hash_of(table: Table) -> str | None:
+    """The hash of the plan that these results were made under, if they carry one."""
+    hashes = _texts(table, PLAN_COLUMN)
+    for row, value in zip(table.rows, hashes, strict=True):
+        if value != hashes[0]:
+            raise InputError(
+                f"{row.place}: {PLAN_COLUMN} is not that of the first row, so these results were "
+                "made under different plans. Gate the file of one run."
+            )
+    return hashes[0]
+
+
+def read_rows(table: Table, scores: Collection[str] = ()) -> list[Row]:
+    """Of the named scores and measurements, only `scores` are read."""
+    table.require(*scores, fix="A guardrail needs it. Correct the plan, or add the column.")
+    texts = ("arm", "split", "task_id", "cluster", "category", "checkpoint", "resources_id")
+    values = {column: _numbers(table, column) for column in ("reward", "repeat", "weight", *scores)}
+    rows = []
+    for at, (source, status, *names) in enumerate(
+        zip(table.rows, _texts(table, "status"), *(_texts(table, c) for c in texts), strict=True)
+    ):
+        arm, split, task_id, cluster, category, checkpoint, resources_id = names
+        if arm is None or split is None or task_id is None:
+            raise InputError(f"{source.place}: {texts[names.index(None)]} is empty. Fill it in.")
+        repeat, weight = values["repeat"][at] or 0.0, values["weight"][at]
+        if not repeat.is_integer():
+            raise InputError(f"{source.place}: repeat is {repeat}. Write a whole number.")
+        row = Row(
+            arm=arm,
+            split=split,
+            task_id=task_id,
+            reward=values["reward"][at],
+            cluster=cluster,
+            category=category,
+            checkpoint=checkpoint,
+            repeat=int(repeat),
+            weight=1.0 if weight is None else weight,
+            scores={name: v for name in scores if (v := values[name][at]) is not None},
+            status=status.lower() if status else Status.SUCCEEDED,
+            resources_id=resources_id,
+            source=source.place,
+        )
+        for name in MEASURES if scores else ():
+            setattr(row, name, row.scores.get(name))
+        rows.append(row)
+    return rows
+
+
+def _texts(table: Table, column: str) -> list[str | None]:
+    if column not in table.columns:
+        return [None] * len(table.rows)
+    cells = (row.cells.get(column) for row in table.rows)
+    return [None if cell is None else unguard(str(cell).strip()) or None for cell in cells]
+
+
+def _numbers(table: Table, column: str) -> list[float | None]:
+    if column not in table.columns:
+        return [None] * len(table.rows)
+    for row in table.rows if column == "cost" else ():
+        if row.cells.get(column) == UNKNOWN:
+            row.cells[column] = None
+    return [None if value is None else float(value) for value in numbers(table, column)]

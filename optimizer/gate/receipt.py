@@ -1,0 +1,192 @@
+"""The receipt: a verdict with all that is needed to reach it again."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from rollyard.errors import InputError
+from rollyard.files import SCHEMA_VERSION, write_text
+from rollyard.models.encoding import dumps
+from rollyard.optimizer.gate import caveats, rule
+from rollyard.optimizer.gate.comparison import Comparison, Stratum
+from rollyard.optimizer.gate.documents import Document, listing, sha256
+from rollyard.optimizer.gate.evidence import Row, SplitEvidence, arrange
+from rollyard.optimizer.gate.plan import Plan, check_evidence
+from rollyard.optimizer.gate.rule import Check, Interval, Role, Verdict
+from rollyard.optimizer.gate.sample import Sample
+
+NOTE = "The hashes show that this receipt is consistent, not who wrote it."
+
+
+class Rule(Document):
+    name: str = rule.RULE
+    version: int = rule.RULE_VERSION
+
+
+class ArmId(Document):
+    """`resources_id` is that of the arm's last checkpoint."""
+
+    name: str
+    resources_id: str | None
+
+
+class Population(Document):
+    split: str
+    tasks: int
+    clusters: int
+    effective_clusters: float
+    checkpoints: list[str]
+
+
+class Evidence(Document):
+    """The results, and what their run says of them. The rest of a receipt follows from these."""
+
+    plan_sha256: str
+    roles: dict[Role, str]
+    run_id: str | None
+    test_uses: int | None
+    other_arms: int
+    splits: Annotated[list[SplitEvidence], Field(min_length=1)]
+
+
+class Receipt(Document):
+    schema_version: int
+    verdict: Verdict
+    more_data_may_help: bool
+    more_tasks: int | None
+    rule: Rule
+    arms: dict[Role, ArmId]
+    checks: list[Check]
+    intervals: list[Interval]
+    strata: list[Stratum]
+    population: list[Population]
+    caveats: list[str]
+    synthetic: bool
+    test_uses: int | None
+    note: str
+    plan: Plan
+    plan_sha256: str
+    evidence_sha256: str
+    receipt_sha256: str
+    evidence: Evidence
+
+    def seal(self) -> str:
+        """The hash of everything else. The evidence takes part through its own hash."""
+        return sha256(self.model_dump(exclude={"receipt_sha256", "evidence"}))
+
+
+def gate(
+    rows: Sequence[Row],
+    plan: Plan,
+    *,
+    baseline: str,
+    candidate: str,
+    reference: str | None = None,
+    run_id: str | None = None,
+    test_uses: int | None = None,
+) -> Receipt:
+    """Judges per-task results. Raises `InputError` where they allow no verdict."""
+    roles: dict[Role, str] = {"baseline": baseline, "candidate": candidate}
+    if reference is not None:
+        roles["reference"] = reference
+    present = dict.fromkeys(row.arm for row in rows)
+    for name in roles.values():
+        if name not in present:
+            known = listing(present, len(present)) or "none"
+            raise InputError(f"there is no arm {name!r}. The arms are: {known}.")
+    chosen = set(roles.values())
+    evidence = Evidence(
+        plan_sha256=plan.hash,
+        roles=roles,
+        run_id=run_id,
+        test_uses=test_uses,
+        other_arms=len(present) - len(chosen),
+        splits=arrange(rows, chosen, plan.settings.guardrails),
+    )
+    return judge(plan, evidence)
+
+
+def judge(plan: Plan, evidence: Evidence) -> Receipt:
+    settings = plan.settings
+    if evidence.plan_sha256 != plan.hash:
+        raise InputError("the plan does not match the evidence, which was made under another.")
+    if not {"baseline", "candidate"} <= evidence.roles.keys():
+        raise InputError("the evidence must name a baseline and a candidate.")
+    check_evidence(plan, evidence.splits)
+    checks = rule.data_checks(plan)
+    intervals: list[Interval] = []
+    strata: list[Stratum] = []
+    population = []
+    notes = list(caveats.of_plan(plan, evidence.test_uses, evidence.other_arms))
+    for split in evidence.splits:
+        sample = _sample(split)
+        for checkpoint in split.checkpoints:
+            comparison = Comparison(settings, split, sample, evidence.roles, checkpoint)
+            measured = comparison.intervals()
+            intervals += measured.values()
+            checks += rule.reward_checks(settings, measured)
+            checks += [comparison.guardrail(*each) for each in sorted(settings.guardrails.items())]
+            strata += comparison.strata()
+        own = [each for each in intervals if each.split == split.split]
+        notes += caveats.of_split(plan, split, sample, own)
+        population.append(_population(split, sample))
+    verdict, more_data_may_help = rule.decide(checks)
+    receipt = Receipt(
+        schema_version=SCHEMA_VERSION,
+        verdict=verdict,
+        more_data_may_help=more_data_may_help,
+        more_tasks=rule.tasks_to_settle(checks) if more_data_may_help else None,
+        rule=Rule(),
+        arms={role: _arm(name, evidence.splits) for role, name in evidence.roles.items()},
+        checks=checks,
+        intervals=intervals,
+        strata=strata,
+        population=population,
+        caveats=notes,
+        synthetic=plan.synthetic,
+        test_uses=evidence.test_uses,
+        note=NOTE,
+        plan=plan,
+        plan_sha256=plan.hash,
+        evidence_sha256=sha256(evidence),
+        receipt_sha256="",
+        evidence=evidence,
+    )
+    receipt.receipt_sha256 = receipt.seal()
+    return receipt
+
+
+def _sample(split: SplitEvidence) -> Sample:
+    sample = Sample(split.clusters, split.weights)
+    if sample.clusters < 2:
+        raise InputError(
+            f"the split {split.split!r} has one {'task' if sample.tasks == 1 else 'cluster'}, "
+            "from which no interval can be made. Add tasks that are independent of it."
+        )
+    return sample
+
+
+def _population(split: SplitEvidence, sample: Sample) -> Population:
+    return Population(
+        split=split.split,
+        tasks=sample.tasks,
+        clusters=sample.clusters,
+        effective_clusters=sample.effective_clusters,
+        checkpoints=list(filter(None, split.checkpoints)),
+    )
+
+
+def _arm(name: str, splits: Sequence[SplitEvidence]) -> ArmId:
+    versions = {split.of(name, split.checkpoints[-1]).resources_id for split in splits}
+    if len(versions) > 1:
+        raise InputError(f"the arm {name!r} has other resources on one split than on another.")
+    return ArmId(name=name, resources_id=versions.pop())
+
+
+def write_receipt(path: Path, receipt: Receipt) -> None:
+    """Indented for people, but for the evidence, which takes one line at the end."""
+    head = json.dumps(receipt.model_dump(exclude={"evidence"}), indent=2).removesuffix("\n}")
+    write_text(path, f'{head},\n  "evidence": {dumps(receipt.evidence)}\n}}\n')
