@@ -50,10 +50,7 @@ async def start_run(
 
 
 class HeldRun:
-    """`run` is renewed every second, when `progress` is saved and each of `watchers` is called.
-
-    `waiting` says what holds the run up, by topic.
-    """
+    """`run` is renewed every second, when `progress` is saved and each of `watchers` is called."""
 
     def __init__(self, client: AsyncClient, run: Run):
         self.client = client
@@ -62,7 +59,7 @@ class HeldRun:
         self.fence = run.fence
         self.journal = Journal()
         self.progress = Progress(seconds=run.progress.get("seconds", 0))
-        self.waiting: dict[str, str] = {}
+        self._waiting: dict[str, str] = {}
         self.watchers: list[Callable[[], None]] = []
         self.finished = False
         self._began = time.monotonic() - self.progress.seconds
@@ -72,6 +69,12 @@ class HeldRun:
     def seconds(self) -> float:
         """The time that the run has taken, over all of its resumes."""
         return time.monotonic() - self._began
+
+    def wait(self, topic: str, reason: str) -> None:
+        """Says what holds the run up. An empty reason says that this topic no longer does."""
+        if reason != self._waiting.get(topic, ""):
+            self._waiting[topic] = reason
+            self.report()
 
     async def update(self, **changes: Any) -> None:
         """Changes fields of `RunUpdate`, and learns the ledger."""
@@ -95,7 +98,7 @@ class HeldRun:
         self.progress.rollouts_used = ledger.rollouts
         self.progress.usd = ledger.usd
         self.progress.model_calls = reflection.calls if reflection else 0
-        self.progress.waiting = list(filter(None, self.waiting.values()))
+        self.progress.waiting = list(filter(None, self._waiting.values()))
         for watcher in self.watchers:
             watcher()
         return self.progress.model_dump()

@@ -109,10 +109,10 @@ class Batch:
 
     @property
     def mean(self) -> float | None:
-        """Weighted where the tasks have weights. None if nothing was scored."""
-        weight = math.fsum(each.task.weight for each in self.scored)
-        total = math.fsum(each.reward * each.task.weight for each in self.scored)
-        return total / weight if weight else None
+        """Weighted where the tasks have weights. None if nothing with a weight was scored."""
+        weights = [1.0 if each.task.weight is None else each.task.weight for each in self.scored]
+        total = math.fsum(s.reward * w for s, w in zip(self.scored, weights, strict=True))
+        return total / math.fsum(weights) if any(weights) else None
 
 
 class Rollouts(Protocol):

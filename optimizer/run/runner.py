@@ -109,7 +109,7 @@ class Runner:
         return flight.ours and not self._outages.works(flight.works[0].target.route)
 
     def _admit(self, source: Iterator[Work], flights: dict[str, _Flight]) -> None:
-        """Until a route has scored once, only enough to fill the slots: a wrong key costs little."""
+        """Until a route has scored once, only enough to fill the slots: a bad key costs little."""
         untried = sum(map(self._untried, flights.values()))
         probe = max(SMALLEST_PROBE, self._slots)
         while len(flights) < self._window and untried < probe and (work := next(source, None)):
@@ -142,12 +142,12 @@ class Runner:
             list(flights), seconds, until=enough, only_finished=True, spans=spans
         )
         if ended:
-            self._held.waiting.pop("workers", None)
+            self._held.wait("workers", "")
         elif seconds == WAIT_SECONDS:
             targets = (flight.works[0].target for flight in flights.values())
             demands = {(target.queue, target.agent_version) for target in targets}
             reasons = [await why_unserved(client, *demand) for demand in demands]
-            self._held.waiting["workers"] = " ".join(filter(None, reasons))
+            self._held.wait("workers", " ".join(filter(None, reasons)))
         return ended
 
     def _goes_again(self, flight: _Flight, rollout: Rollout) -> bool:

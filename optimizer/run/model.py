@@ -1,0 +1,163 @@
+"""The optimizer's own calls to a model: reserved, retried, recorded, and paid for once."""
+
+import asyncio
+import contextlib
+import time
+from dataclasses import dataclass
+from typing import Self
+
+from rollyard.backoff import backoff
+from rollyard.client.routes import new_id
+from rollyard.errors import BudgetExhausted, Busy, Conflict, ServiceError
+from rollyard.models.events import ModelReply
+from rollyard.models.runs import Reservation, Role, Settlement
+from rollyard.models.upstream import ModelSpec
+from rollyard.optimizer.reflection.fitting import estimate_tokens
+from rollyard.optimizer.run.endpoint import CallError, Endpoint, longest_reply, most_tokens
+from rollyard.optimizer.run.errors import ModelFailed, OutOfBudget, RunFailed
+from rollyard.optimizer.run.hold import LEAVE_SECONDS, HeldRun
+from rollyard.optimizer.run.outages import outage
+from rollyard.optimizer.run.throttle import Throttle
+
+TRIES = 5
+FAILURES_IN_A_ROW = 3
+FIRST_BACKOFF_SECONDS = 0.5
+# How long a model may answer nothing but 429 before that counts as an outage.
+RATE_LIMIT_SECONDS = 900.0
+
+
+@dataclass
+class _Charge:
+    id: str
+    usd: float | None
+    billed: bool = False
+
+
+class ModelCaller:
+    """Use it with `async with`. `role` is the ledger's."""
+
+    def __init__(self, held: HeldRun, name: str, spec: ModelSpec, role: Role = "reflection"):
+        self._held = held
+        self._topic = f"[models.{name}]"
+        self._spec = spec
+        self._role = role
+        self._endpoint = Endpoint(name, spec)
+        self._throttle = Throttle(spec, self._tell)
+        self._failures = 0
+        self._answered = 0.0
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._endpoint.close()
+
+    async def ask(self, key: str, prompt: str) -> ModelReply:
+        """The reply recorded under `key`, else a new one.
+
+        Raises `ModelFailed` for one failed call, and `RunFailed` when no call is likely to work.
+        """
+        if recorded := self._held.journal.get(key, ModelReply):
+            # The process may have died between recording the reply and settling its charge.
+            with contextlib.suppress(Conflict):
+                await self._settle(recorded)
+            return recorded
+        async with self._throttle.slots:
+            try:
+                reply = await self._call(prompt)
+            except CallError as error:
+                raise self._give_up(error) from None
+        self._failures, self._answered = 0, time.monotonic()
+        recorded = await self._held.journal.record(key, reply)
+        await self._settle(reply)
+        return recorded
+
+    async def _call(self, prompt: str) -> ModelReply:
+        began, failures, refusals = time.monotonic(), 0, 0
+        while True:
+            await self._throttle.turn(estimate_tokens(prompt) + (self._spec.max_tokens or 0))
+            try:
+                return await self._paid_call(prompt)
+            except CallError as error:
+                if not _may_pass(error):
+                    raise
+                limited = error.status == 429
+                failures, refusals = failures + (not limited), refusals + limited
+                delay = backoff(refusals if limited else failures, FIRST_BACKOFF_SECONDS, 30)
+                if error.retry_after is not None:
+                    delay = max(error.retry_after, FIRST_BACKOFF_SECONDS / 10)
+                silence = time.monotonic() + delay - max(began, self._answered)
+                if failures >= TRIES or (not error.may_be_billed and silence > RATE_LIMIT_SECONDS):
+                    raise
+                said = f"it answered {error.status}" if error.status else "it gave no answer"
+                self._throttle.pause(delay, f"{said}, so the next try is in {delay:.1f} s")
+
+    async def _paid_call(self, prompt: str) -> ModelReply:
+        most = self._spec.cost(most_tokens(prompt), longest_reply(self._spec) or 0)
+        charge = _Charge(new_id(), most)
+        try:
+            await self._reserve(charge)
+            charge.billed = True
+            reply = await self._endpoint.complete(prompt)
+        except OutOfBudget:
+            raise
+        except BaseException as error:
+            if isinstance(error, CallError):
+                charge.billed = error.may_be_billed
+            await self._write_off(charge)
+            raise
+        # A server that reports no usage is charged the most that the texts can have been.
+        reply.usd = self._spec.cost(
+            reply.tokens_in or most_tokens(prompt),
+            reply.tokens_out or min(most_tokens(reply.text), longest_reply(self._spec) or 2**31),
+        )
+        reply.charge_id = charge.id
+        return reply
+
+    async def _reserve(self, charge: _Charge) -> None:
+        held = self._held
+        reservation = Reservation(
+            id=charge.id, fence=held.fence, role=self._role, model=self._spec.model, usd=charge.usd
+        )
+        waits = 0
+        while True:
+            try:
+                return await held.client.reserve(held.id, reservation)
+            except BudgetExhausted as error:
+                raise OutOfBudget.from_refusal(str(error), held.run.caps) from None
+            except Busy:
+                waits += 1
+                await asyncio.sleep(backoff(waits, first=0.05, longest=1))
+
+    async def _settle(self, reply: ModelReply) -> None:
+        if reply.charge_id:
+            cost = Settlement(usd=reply.usd, tokens_in=reply.tokens_in, tokens_out=reply.tokens_out)
+            await self._held.client.settle(self._held.id, reply.charge_id, cost)
+
+    async def _write_off(self, charge: _Charge) -> None:
+        """A call that was sent and never answered is taken to have cost its whole reservation."""
+        cost = Settlement(usd=charge.usd if charge.billed else None, billed=charge.billed)
+        with contextlib.suppress(ServiceError, TimeoutError):
+            async with asyncio.timeout(LEAVE_SECONDS):
+                await self._held.client.settle(self._held.id, charge.id, cost)
+
+    def _give_up(self, error: CallError) -> ModelFailed | RunFailed:
+        self._failures += 1
+        if error.status in (401, 403):
+            return outage("The model refuses its key", f"{error}. {self._endpoint.key_advice}")
+        if error.status == 404:
+            return outage("The model was not found", f"{error}. Check its base_url and model.")
+        if error.status in (402, 429):
+            return outage("The model takes no more calls for now", f"{error}.")
+        if self._failures >= FAILURES_IN_A_ROW:
+            return outage(f"{self._failures} model calls in a row failed", f"{error}.")
+        return ModelFailed(str(error))
+
+    def _tell(self, why: str) -> None:
+        self._held.wait(self._topic, why and f"Waiting for {self._topic}: {why}.")
+
+
+def _may_pass(error: CallError) -> bool:
+    if error.status == 429:
+        return "insufficient_quota" not in str(error)
+    return error.status is None or error.status in (408, 409) or error.status >= 500

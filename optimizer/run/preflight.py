@@ -1,0 +1,66 @@
+"""What can be found wrong before anything is spent."""
+
+from collections.abc import Iterable, Mapping
+
+from rollyard.errors import InputError
+from rollyard.job.budget import Budget
+from rollyard.models.service import Upstream
+from rollyard.models.upstream import ModelSpec
+from rollyard.optimizer.run.endpoint import CallError, Endpoint, longest_reply
+
+
+async def check_endpoint(name: str, spec: ModelSpec) -> None:
+    """Refuses a missing key, a refused key and a dead address. No tokens are used."""
+    endpoint = Endpoint(name, spec)
+    try:
+        await endpoint.probe()
+    except CallError as error:
+        if error.status is None and not error.may_be_billed:
+            raise InputError(f"{error}. Check base_url, and that the model is served.") from None
+        # A key may be allowed to chat and yet not to list models.
+        narrow_key = any(word in str(error).lower() for word in ("scope", "permission"))
+        if error.status == 401 and not narrow_key:
+            raise InputError(f"{error}. {endpoint.key_advice}") from None
+    finally:
+        await endpoint.close()
+
+
+def check_served(names: Iterable[str], served: Mapping[str, Upstream], url: str) -> None:
+    """Refuses models that the agent is to reach through a server that does not have them."""
+    for name in names:
+        if name not in served:
+            raise InputError(
+                f"The job names [models.{name}], but the server at {url} has "
+                f"{'only ' + ', '.join(served) if served else 'no models'}. Add it to the file "
+                "that `rollyard serve --models` reads, or take it out of the job."
+            )
+
+
+def check_usd_cap(
+    budget: Budget, served: Mapping[str, Upstream], own: Mapping[str, ModelSpec]
+) -> None:
+    """Refuses a cap in dollars that cannot be kept.
+
+    The agent reaches `served` through the proxy; this process calls `own` itself.
+    """
+    if budget.usd is None:
+        return
+    unpriced = [name for name, model in served.items() if not model.priced]
+    unpriced += [name for name, spec in own.items() if spec.cost(0, 0) is None]
+    if unpriced:
+        raise InputError(
+            f"budget.usd cannot be kept, because [models.{unpriced[0]}] has no price. Give it "
+            "usd_per_mtok_in and usd_per_mtok_out (0 if it is free), or cap rollouts instead."
+        )
+    if not served and budget.usd_per_rollout is None:
+        raise InputError(
+            "budget.usd cannot be kept, because nothing says what a rollout costs. Give the agent "
+            "a priced [models.task], or set budget.usd_per_rollout to the most that one rollout "
+            "can cost (0 if it is free)."
+        )
+    for name, spec in own.items():
+        if spec.usd_per_mtok_out and longest_reply(spec) is None:
+            raise InputError(
+                f"budget.usd cannot be kept, because nothing bounds a reply of [models.{name}]. "
+                "Give it max_tokens, or context_tokens if the model refuses that."
+            )

@@ -1,0 +1,79 @@
+"""What `optimize` and `evaluate` share: their options, and how they are stopped."""
+
+import signal
+import sys
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+T = TypeVar("T")
+
+JobFile = Annotated[
+    Path, typer.Argument(metavar="JOB", help="A job file, or a folder that has a job.toml.")
+]
+Out = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR",
+        envvar="ROLLYARD_OUT",
+        help="Where to write the results. By default, out/NAME beside the job.",
+    ),
+]
+Server = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL",
+        envvar="ROLLYARD_SERVER",
+        help="Use this server and its workers. By default, both are started here.",
+    ),
+]
+Workers = Annotated[
+    int | None,
+    typer.Option(min=0, metavar="N", envvar="ROLLYARD_WORKERS", help="Local worker processes."),
+]
+Slots = Annotated[
+    int | None,
+    typer.Option(
+        min=1, metavar="N", envvar="ROLLYARD_SLOTS", help="Rollouts at once in each local worker."
+    ),
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change a key of the job, as in --set budget.rollouts=500. May be repeated.",
+    ),
+]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Start a new run in place of resuming.")]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Check the job and show the plan. Spend nothing.")
+]
+
+
+def run_until_stopped(work: Coroutine[Any, Any, T]) -> T:
+    """Ctrl-C or SIGTERM cancels `work`, lets it clean up, and exits with the signal's status."""
+    import asyncio
+
+    received: list[int] = []
+
+    async def main() -> T:
+        loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work)
+
+        def stop(number: int, frame: object) -> None:
+            received.append(number)
+            loop.call_soon_threadsafe(task.cancel)
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, stop)
+        return await task
+
+    try:
+        return asyncio.run(main())
+    except asyncio.CancelledError:
+        if not received:
+            raise
+    print("Stopped. Run the same command again, without --fresh, to go on.", file=sys.stderr)
+    raise typer.Exit(128 + received[0])
