@@ -40,7 +40,7 @@ class Job(Request):
     budget: Budget = Field(default_factory=Budget)
     gate: GateSettings = Field(default_factory=GateSettings)
     experiment: ExperimentSettings = Field(default_factory=ExperimentSettings)
-    arms: dict[Name, Arm] = {}
+    arms: dict[Title, Arm] = {}
 
     @model_validator(mode="after")
     def _agent_has_its_prompt(self) -> Self:
