@@ -1,0 +1,183 @@
+"""`rollyard promote`, `rollback`, `history` and `pull`."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rollyard.errors import InputError
+
+if TYPE_CHECKING:
+    from rollyard.models.labels import Move
+
+LabelName = Annotated[str, typer.Argument(metavar="LABEL", help="Such as routing/production.")]
+Server = Annotated[
+    str | None,
+    typer.Option(metavar="URL", envvar="ROLLYARD_SERVER", help="By default, ./.rollyard is used."),
+]
+Reason = Annotated[str | None, typer.Option(help="A note for the label's history.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def promote(
+    label: LabelName,
+    receipt: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A PASS from `optimize` or `gate`.")
+    ] = None,
+    resources: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ID_OR_JOB", help="What to promote. By default, the receipt's candidate."
+        ),
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Move it without a PASS. The history records this.")
+    ] = False,
+    reason: Reason = None,
+    server: Server = None,
+) -> None:
+    """Move a label to the resources that a receipt proves better."""
+    from rollyard.cli.connect import connect
+    from rollyard.models.encoding import resources_id
+    from rollyard.optimizer import promotion
+    from rollyard.optimizer.gate.verification import verify_file
+
+    if receipt is None and resources is None:
+        raise typer.BadParameter("give --receipt FILE, or --force with --resources.")
+    verified = verify_file(receipt) if receipt else None
+    target = resources or (verified and verified.arms["candidate"].resources_id)
+    if not target:
+        raise InputError(
+            f"{receipt} does not say which resources its candidate had. Gate results that have a "
+            "column resources_id, or use --force with --resources."
+        )
+    texts = None
+    if resources and not re.fullmatch(r"[0-9a-f]{32}", resources):
+        texts = _texts_of_job(resources)
+        target = resources_id(texts)
+    elif receipt:
+        texts = next(
+            (each for each in _texts_beside(receipt) if resources_id(each) == target), None
+        )
+    with connect(server) as client:
+        move = promotion.promote(
+            client, label, target, verified, texts=texts, force=force, reason=reason
+        )
+    print(f"{label} already names {target}." if move is None else _moved(move))
+
+
+def _texts_of_job(path: str) -> dict[str, str]:
+    from rollyard.job import load_job
+    from rollyard.job.resources import local_texts
+
+    job = load_job(path)
+    texts = local_texts(job.resources, job.folder)
+    if not texts or len(texts) < len(job.resources):
+        raise InputError(f"{path}: to be promoted, its [resources] must all be files or texts.")
+    return texts
+
+
+def _texts_beside(receipt: Path) -> Iterator[dict[str, str]]:
+    """The texts in a run's folder, so that a local run can be promoted on any server."""
+    from rollyard.files import read_json
+
+    found: list[Any] = []
+    with suppress(InputError, LookupError, TypeError):
+        found.append(read_json(receipt.with_name("result.json"))["best"]["resources"])
+    with suppress(InputError, LookupError, TypeError, AttributeError):
+        arms = read_json(receipt.with_name("manifest.json"))["arms"]
+        found += [arm["resources"] for arm in arms.values()]
+    return (each for each in found if isinstance(each, dict))
+
+
+def rollback(label: LabelName, reason: Reason = None, server: Server = None) -> None:
+    """Undo a label's latest promotion. Each further rollback undoes the one before."""
+    from rollyard.cli.connect import connect
+    from rollyard.optimizer import promotion
+
+    with connect(server) as client:
+        print(_moved(promotion.rollback(client, label, reason=reason)))
+
+
+def history(
+    label: Annotated[
+        str | None, typer.Argument(help="Without one, the latest move of each label.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="At most this many moves.")] = 100,
+    server: Server = None,
+    as_json: AsJson = False,
+) -> None:
+    """List a label's moves, newest first, with the evidence for each."""
+    from rollyard.cli.connect import connect
+    from rollyard.optimizer import promotion
+
+    with connect(server) as client:
+        if label is None:
+            moves = client.labels(limit=limit).items
+        else:
+            promotion.require_label(client, label)
+            moves = list(islice(promotion.history(client, label), limit))
+    if as_json:
+        print(json.dumps([move.model_dump() for move in moves], indent=2))
+        return
+    for move in moves:
+        when = datetime.fromtimestamp(move.created_at, UTC).strftime("%Y-%m-%d %H:%M:%SZ")
+        columns = f"{move.name}  v{move.version}  {when}  {move.action:<8}  {move.resources_id}"
+        print(f"{columns}  {_grounds(move.evidence)}".rstrip())
+    if not moves:
+        print("There are no labels yet. `rollyard promote` creates one.")
+
+
+def pull(
+    label: LabelName,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="By default, labels/LABEL.")
+    ] = None,
+    server: Server = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the label. Files are then written only for --out.")
+    ] = False,
+) -> None:
+    """Write the texts that a label names to a folder, one file each."""
+    from rollyard.cli.connect import connect
+    from rollyard.files import write_text
+    from rollyard.optimizer import promotion
+
+    with connect(server) as client:
+        found = promotion.require_label(client, label)
+    lines = [f"{label} is at version {found.version}, and names {found.id}."]
+    if out or not as_json:
+        for name, file in promotion.safe_file_names(list(found.texts)).items():
+            path = (out or Path("labels", label)) / file
+            write_text(path, found.texts[name])
+            lines.append(f"Wrote {path}")
+    print(json.dumps(found.model_dump(), indent=2) if as_json else "\n".join(lines))
+
+
+def _moved(move: "Move") -> str:
+    return (
+        f"{move.name} now names {move.resources_id} "
+        f"(version {move.version}, {move.action}: {_grounds(move.evidence)})."
+    )
+
+
+def _grounds(evidence: dict[str, Any]) -> str:
+    """Any client may have written the evidence, so none of its keys is relied on."""
+    from rollyard.optimizer.gate.documents import printable
+
+    parts = []
+    for template in (
+        "{verdict}, {gain:+.3f} ({low:+.3f} to {high:+.3f}) on {tasks} tasks",
+        "back to version {restored}",
+        "although {overrode[0]}",
+        "{reason}",
+    ):
+        with suppress(LookupError, TypeError, ValueError):
+            parts.append(template.format_map(evidence))
+    return printable("; ".join(parts))
