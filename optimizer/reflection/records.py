@@ -8,11 +8,28 @@ from rollyard.job.optimizer import OptimizerSettings
 from rollyard.models import traces
 from rollyard.models.rollouts import Rollout, Span
 from rollyard.models.trace_messages import Message, ToolCall
+from rollyard.optimizer.run.protocol import Batch, Setup
 
 Record = dict[str, Any]
 
 # A shorter piece of a resource could be in a message by chance.
 _TELLING_LENGTH = 20
+
+
+def records_of(batch: Batch, texts: Mapping[str, str], setup: Setup) -> list[Record]:
+    """The records of a batch that was run with `details`."""
+    return [
+        build_record(
+            each.rollout,
+            task=each.task.row,
+            reward=each.reward,
+            texts=texts,
+            expected=each.task.expected,
+            settings=setup.settings,
+        )
+        for each in batch.scored
+        if each.rollout
+    ]
 
 
 def build_record(

@@ -3,20 +3,20 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from rollyard.models.base import Count, Duration, Number, Request
 
 Positive = Annotated[Count, Field(ge=1)]
 Text = Annotated[str, Field(min_length=1)]
 
-BUILT_IN_PROPOSERS = ("reflection", "examples")
+_BUILT_IN = {"algorithm": ("gepa", "skillopt"), "proposer": ("reflection", "examples")}
 
 
 class OptimizerSettings(Request):
     """How the search runs. The keys from `minibatch` on are GEPA's alone."""
 
-    algorithm: Literal["gepa", "skillopt"] = "gepa"
+    algorithm: str = Field("gepa", description="gepa, skillopt or file.py:Name.")
     seed: Count = 0
     proposer: str = Field("reflection", description="reflection, examples or file.py:function.")
     reflection_template: Text | None = Field(
@@ -41,19 +41,27 @@ class OptimizerSettings(Request):
         None, description="Proposals alive at once. By default, enough to fill the workers' slots."
     )
     validation: Literal["racing", "full"] = "racing"
-    selector: Literal["pareto", "best"] = "pareto"
+    selector: Literal["auto", "pareto", "best"] = Field(
+        "auto",
+        description="How a parent is drawn. `auto` is `pareto` under full validation. Under "
+        "racing it is `best`, turning to `pareto` while the leader's children keep failing.",
+    )
     change: Literal["one", "all"] = Field(
         "one", description="How many resources a proposal changes: one, in turn, or all."
     )
     merges: Count = Field(5, description="The most merges that may join the pool.")
-    perfect_reward: Number = Field(1.0, description="A task that scores this has nothing to teach.")
+    perfect_reward: Number | None = Field(
+        None,
+        description="A task that scores this or more has nothing to teach. By default, just 1.",
+    )
 
-    @field_validator("proposer")
+    @field_validator("algorithm", "proposer")
     @classmethod
-    def _known_proposer(cls, value: str) -> str:
-        if value not in BUILT_IN_PROPOSERS and not re.fullmatch(r".+:[^\W\d][\w.]*", value):
+    def _built_in_or_reference(cls, value: str, info: ValidationInfo) -> str:
+        names = _BUILT_IN[info.field_name or ""]
+        if value not in names and not re.fullmatch(r".+:[^\W\d][\w.]*", value):
             raise ValueError(
-                f'{value!r} is not a proposer. Use "reflection", "examples" or "file.py:function"'
+                f'{value!r} is unknown. Use "{names[0]}", "{names[1]}", or your own as "file.py:name"'
             )
         return value
 
@@ -66,3 +74,7 @@ class OptimizerSettings(Request):
     def length_cap(self, seed_text: str) -> int:
         """The most characters that a descendant of `seed_text` may have."""
         return self.max_chars or max(20_000, 2 * len(seed_text))
+
+    def is_perfect(self, reward: float) -> bool:
+        """Unless a threshold is set, a reward above 1 shows a scale on which 1 is not the top."""
+        return reward == 1 if self.perfect_reward is None else reward >= self.perfect_reward

@@ -1,0 +1,138 @@
+"""Chooses what the next proposal does, from the pool as it stands at that moment."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from rollyard.optimizer.gepa import edits
+from rollyard.optimizer.gepa.merge import find_merge
+from rollyard.optimizer.gepa.plans import Plan
+from rollyard.optimizer.gepa.pool import Pool
+from rollyard.optimizer.reflection import guards
+from rollyard.optimizer.reflection.rejection import Rejected
+from rollyard.optimizer.run.protocol import Setup
+
+OVERTAKEN = "overtaken"
+PATIENCE = 8
+EXPLORE = 0.5
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A plan that is not yet paid for. A merge or a carry already has its texts."""
+
+    plan: Plan
+    texts: dict[str, str] | None = None
+
+
+class Planner:
+    """Its whole state follows from the plans that it is shown, so a resume shows them again."""
+
+    def __init__(self, setup: Setup, pool: Pool, plans: Iterable[Plan]):
+        self.plans: dict[int, Plan] = {}
+        self._setup = setup
+        self._pool = pool
+        self._turns: dict[int, int] = {}
+        self._reflections = 0
+        self._merges: list[Plan] = []
+        self._carried: set[int] = set()
+        for plan in plans:
+            self.adopt(plan)
+
+    def adopt(self, plan: Plan) -> None:
+        self.plans[plan.number] = plan
+        turn = max(self._turns.get(parent, 0) for parent in plan.parents)
+        if plan.action == "reflect":
+            self._reflections += 1
+            turn = self._turns[plan.parents[0]] = turn + 1
+        elif plan.action == "merge":
+            self._merges.append(plan)
+        else:
+            self._carried.update(plan.parents[1:])
+        self._turns[plan.number] = turn
+
+    def next(self) -> Draft:
+        return self._merge() or self._reflection()
+
+    def carry(self) -> Draft | None:
+        """The leader, with every overtaken edit that still applies to it."""
+        pool, leader = self._pool, self._pool.leader.number
+        texts, parents = pool.texts[leader], [leader]
+        waiting = [m for m in pool.members.values() if OVERTAKEN in m.flags]
+        for member in sorted(waiting, key=lambda member: -pool.shared_mean(member.number)):
+            if member.number not in self._carried and member.number != leader:
+                merged = carried(self._setup, pool, member.parents[0], member.number, texts)
+                if merged is not None:
+                    texts, parents = merged, [*parents, member.number]
+        if len(parents) == 1:
+            return None
+        return Draft(Plan(number=self._number, action="carry", parents=parents), texts)
+
+    @property
+    def _number(self) -> int:
+        return len(self.plans) + 1
+
+    def _reflection(self) -> Draft:
+        parent, names = self._parent(), self._setup.editable
+        if self._setup.settings.change == "one":
+            names = [names[self._turns.get(parent, 0) % len(names)]]
+        plan = Plan(
+            number=self._number,
+            action="reflect",
+            parents=[parent],
+            names=names,
+            minibatch=self._reflections,
+        )
+        return Draft(plan)
+
+    def _parent(self) -> int:
+        settings, leader = self._setup.settings, self._pool.leader.number
+        rng = self._setup.rng(self._number, "parent")
+        follow = settings.selector == "best"
+        if settings.selector == "auto" and settings.validation == "racing":
+            stalled = sum(1 for _ in self._pool.children(leader)) >= PATIENCE
+            follow = not stalled or rng.random() >= EXPLORE
+        if follow:
+            return leader
+        frontier = self._pool.frontier()
+        return rng.choices(list(frontier), list(frontier.values()))[0]
+
+    def _merge(self) -> Draft | None:
+        """At most one try each time the pool has grown, until enough merges have joined it."""
+        pool = self._pool
+        size = sum(member.origin == "proposal" for member in pool.members.values())
+        may_join = sum(
+            plan.number in pool.members or plan.number not in pool.candidates
+            for plan in self._merges
+        )
+        grown = size > (self._merges[-1].pool_size if self._merges else 0)
+        if len(self._setup.editable) < 2 or not grown or may_join >= self._setup.settings.merges:
+            return None
+        tried = {(*plan.parents, plan.ancestor or 0) for plan in self._merges}
+        merge = find_merge(pool, tried, self._setup.rng(self._number, "merge"))
+        if merge is None:
+            return None
+        plan = Plan(
+            number=self._number,
+            action="merge",
+            parents=merge.parents,
+            ancestor=merge.ancestor,
+            pool_size=size,
+        )
+        return Draft(plan, merge.texts)
+
+
+def carried(
+    setup: Setup, pool: Pool, base: int, edited: int, onto: dict[str, str]
+) -> dict[str, str] | None:
+    """`onto` with one candidate's edit, if that applies, passes the guards and is new."""
+    merged = edits.carry(pool.texts[base], pool.texts[edited], onto)
+    if merged is None or merged == onto or pool.owner(merged) is not None:
+        return None
+    try:
+        for name, text in merged.items():
+            if text != onto[name]:
+                cap = setup.settings.length_cap(setup.texts[name])
+                guards.check(text, parent=onto[name], cap=cap)
+    except Rejected:
+        return None
+    return merged

@@ -1,0 +1,206 @@
+"""The GEPA search: keeps proposals in flight until the budget or the ideas run out."""
+
+import asyncio
+import math
+from collections import Counter
+from typing import Any
+
+from rollyard.errors import InputError
+from rollyard.models.events import Candidate, Choice
+from rollyard.optimizer.gepa import stopping
+from rollyard.optimizer.gepa.course import Course
+from rollyard.optimizer.gepa.final import choose_finalists, run_final
+from rollyard.optimizer.gepa.planner import Draft, Planner
+from rollyard.optimizer.gepa.plans import Plan, Skip
+from rollyard.optimizer.gepa.pool import SEED, Pool
+from rollyard.optimizer.gepa.proposal import Proposal, Workshop
+from rollyard.optimizer.gepa.sampling import Minibatches
+from rollyard.optimizer.gepa.together import cancel
+from rollyard.optimizer.reflection.proposers import Reflection, make_proposer
+from rollyard.optimizer.run.budget import Allowance
+from rollyard.optimizer.run.errors import OutOfBudget, RunFailed
+from rollyard.optimizer.run.protocol import Estimate, Outcome, Session, Setup
+
+FEWEST_GENERATIONS = 8
+OVERBOOKING = 3
+PASS_RATE = 0.5
+
+
+class Gepa:
+    def __init__(self, setup: Setup):
+        if not setup.editable:
+            raise InputError("resources: there is nothing to improve. Add one that is not frozen.")
+        self._setup = setup
+        self._course = Course.of(setup)
+        self._minibatches = Minibatches(setup)
+        self._proposer = make_proposer(setup)
+
+    def estimate(self) -> Estimate:
+        course, settings = self._course, self._setup.settings
+        calls = len(self._setup.editable) if settings.change == "all" else 1
+        calls *= isinstance(self._proposer, Reflection)
+        validation = f"racing from {course.rungs[0]} of" if len(course.rungs) > 1 else "all"
+        return Estimate(
+            least_rollouts=course.entry_cost + course.full_cost + self._screen_cost,
+            least_model_calls=calls,
+            model_calls_per_rollout=calls / self._usual_cost,
+            records_per_call=self._screen_cost // 2,
+            summary=f"GEPA, proposer {settings.proposer}, minibatch {self._minibatches.size}, "
+            f"{validation} {len(course.tasks)} validation tasks",
+            sources=self._proposer.sources,
+        )
+
+    def in_flight(self, slots: int, budget: int | None) -> int:
+        """Enough to fill the slots, but not so many that the budget goes on a few generations."""
+        if self._setup.settings.in_flight:
+            return self._setup.settings.in_flight
+        filling = math.ceil(OVERBOOKING * slots / (self._screen_cost / 2))
+        affordable = filling if budget is None else budget / self._usual_cost / FEWEST_GENERATIONS
+        return max(1, min(filling, slots, int(affordable)))
+
+    async def run(self, session: Session) -> Outcome:
+        course, journal = self._course, session.journal
+        pool = Pool(session, course.tasks, course.shared)
+        await pool.restore()
+        if SEED not in pool.members:
+            await self._score_seed(session, pool)
+        keep = course.final_cost(session.budget.rollouts)
+        shop = Workshop(self._setup, session, pool, course, self._minibatches, self._proposer, keep)
+        in_flight = self.in_flight(session.slots, session.budget.rollouts)
+        explorer = _Explorer(shop, in_flight)
+        if (ending := journal.get("ending", Choice)) is None:
+            reason = await explorer.explore()
+            ending = await journal.record("ending", Choice(value=[reason, choose_finalists(shop)]))
+        reason, finalists = ending.value
+        session.progress.say("scoring the finalists")
+        try:
+            await run_final(shop, finalists)
+        except OutOfBudget as spent:
+            reason = spent.stop_reason
+        return Outcome(pool.best, reason, _details(explorer.outcomes(), pool, in_flight))
+
+    @property
+    def _screen_cost(self) -> int:
+        return 2 * self._minibatches.size * self._setup.repeats
+
+    @property
+    def _usual_cost(self) -> float:
+        return self._screen_cost + PASS_RATE * self._course.entry_cost
+
+    async def _score_seed(self, session: Session, pool: Pool) -> None:
+        session.progress.say("scoring the seed")
+        texts = self._setup.texts
+        batch = await session.rollouts.run(
+            texts, pool.shared, "val", tags={"phase": "seed", "candidate": SEED}
+        )
+        if not batch.complete:
+            raise RunFailed(
+                f"The seed has no score on {len(batch.missing)} validation tasks, such as "
+                f"{batch.missing[0].id!r}. {batch.cause} Run the same command again to go on."
+            )
+        pool.claim(SEED, texts)
+        seed = Candidate(
+            number=SEED,
+            resources_id=batch.resources_id,
+            origin="seed",
+            status="kept",
+            val_scores=batch.rewards,
+            best=True,
+        )
+        pool.add(seed)
+
+
+class _Explorer:
+    """Starts a proposal whenever one ends. No proposal waits for another."""
+
+    def __init__(self, shop: Workshop, in_flight: int):
+        self._shop = shop
+        self._session = shop.session
+        self._in_flight = in_flight
+        self._planner = Planner(shop.setup, shop.pool, shop.session.journal.all(Plan))
+        self._alive: dict[asyncio.Task[None], Plan] = {}
+        self._spent: OutOfBudget | None = None
+
+    async def explore(self) -> str:
+        """Returns the reason for stopping."""
+        try:
+            for number in sorted(self._planner.plans.keys() - self.outcomes().keys()):
+                await self._start(Draft(self._planner.plans[number]))
+            while True:
+                reason = await self._fill()
+                if reason and not self._alive:
+                    return reason
+                await self._reap()
+        finally:
+            await cancel(self._alive)
+
+    def outcomes(self) -> dict[int, str]:
+        """One word for each proposal that has ended."""
+        skips = {skip.number: stopping.SKIPPED for skip in self._session.journal.all(Skip)}
+        return skips | {
+            number: (candidate.reason or "kept").partition(":")[0]
+            for number, candidate in self._shop.pool.candidates.items()
+            if number != SEED
+        }
+
+    async def _fill(self) -> str | None:
+        """Starts what there is room for. If that is nothing, says why."""
+        if self._spent and self._spent.cap != "model_calls":
+            return self._spent.stop_reason
+        try:
+            carrying = any(plan.action == "carry" for plan in self._alive.values())
+            if not carrying and (draft := self._planner.carry()):
+                await self._start(draft)
+            while not (reason := self._reason_to_stop()) and self._has_room():
+                await self._start(self._planner.next())
+        except OutOfBudget as spent:
+            # Not for good: a proposal that is alive may give back what it does not use.
+            return spent.stop_reason
+        return reason
+
+    def _has_room(self) -> bool:
+        """A carry is brief, and holds up every edit behind it, so it takes no one's place."""
+        others = sum(plan.action != "carry" for plan in self._alive.values())
+        return len(self._alive) == 0 if self._in_flight == 1 else others < self._in_flight
+
+    def _reason_to_stop(self) -> str | None:
+        if self._spent:
+            return self._spent.stop_reason
+        return stopping.reason_to_stop(self.outcomes(), self._shop.minibatches.per_epoch)
+
+    async def _start(self, draft: Draft) -> None:
+        """Sets aside all that a proposal needs to join the pool, so none is cut off halfway."""
+        shop, plan = self._shop, draft.plan
+        screens = 2 * shop.minibatches.size if plan.action == "reflect" else 0
+        cost = screens * shop.setup.repeats + shop.course.entry_cost
+        allowance = await self._session.budget.reserve(str(plan.number), cost, keep=shop.keep)
+        if draft.texts:
+            shop.pool.claim(plan.number, draft.texts)
+            plan.resources_id = await self._session.rollouts.store(draft.texts)
+        if plan.number not in self._planner.plans:
+            self._planner.adopt(plan)
+        self._alive[asyncio.create_task(self._live(plan, allowance))] = plan
+        self._session.progress.say(f"proposal {plan.number}")
+
+    async def _live(self, plan: Plan, allowance: Allowance) -> None:
+        with allowance:
+            await self._session.journal.record(str(plan.number), plan)
+            await Proposal(self._shop, plan, allowance).run()
+
+    async def _reap(self) -> None:
+        ended, _ = await asyncio.wait(self._alive, return_when=asyncio.FIRST_COMPLETED)
+        for task in ended:
+            del self._alive[task]
+        for error in [task.exception() for task in ended]:
+            if isinstance(error, OutOfBudget):
+                self._spent = error
+            elif error:
+                raise error
+
+
+def _details(outcomes: dict[int, str], pool: Pool, in_flight: int) -> dict[str, Any]:
+    return {
+        "proposals": dict(sorted(Counter(outcomes.values()).items())),
+        "in_flight": in_flight,
+        "val_tasks": len(pool.leader.val_scores),
+    }

@@ -1,0 +1,42 @@
+"""When a search with budget left has nothing more to try."""
+
+from collections.abc import Mapping
+
+MOST_UNUSABLE = 10
+FEWEST_SKIPS = 5
+MOST_SKIPS = 50
+
+SKIPPED = "perfect"
+FRUITLESS = frozenset(
+    {
+        "empty",
+        "cut_off",
+        "known",
+        "too_long",
+        "placeholders",
+        "proposer_failed",
+        "incomplete",
+    }
+)
+
+
+def reason_to_stop(outcomes: Mapping[int, str], batches_per_epoch: int) -> str | None:
+    """Looks for a row of proposals that ran no child, given the outcomes of those that ended.
+
+    A row is by number, not by order of ending, as a refusal ends sooner than a success.
+    """
+    most_skips = max(FEWEST_SKIPS, min(MOST_SKIPS, batches_per_epoch))
+    skips = unusable = 0
+    for number in range(1, max(outcomes, default=0) + 1):
+        outcome = outcomes.get(number)
+        if outcome == SKIPPED:
+            skips += 1
+        elif outcome in FRUITLESS:
+            skips, unusable = 0, unusable + 1
+        else:
+            skips = unusable = 0
+        if skips >= most_skips:
+            return "perfect"
+        if unusable >= MOST_UNUSABLE:
+            return "no_usable_proposals"
+    return None

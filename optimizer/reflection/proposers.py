@@ -1,0 +1,225 @@
+"""The three ways to get a new text: a model's reflection, worked examples, or the user's code."""
+
+import copy
+import difflib
+import inspect
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any, Protocol
+
+from rollyard.errors import InputError
+from rollyard.files import read_text
+from rollyard.job.resources import locate
+from rollyard.models.trace_messages import as_text
+from rollyard.models.upstream import ModelSpec
+from rollyard.optimizer import user_code
+from rollyard.optimizer.reflection import fitting, replies
+from rollyard.optimizer.reflection.guards import listed
+from rollyard.optimizer.reflection.records import Record
+from rollyard.optimizer.reflection.rejection import Rejected
+from rollyard.optimizer.run.errors import ModelFailed, RunFailed
+from rollyard.optimizer.run.protocol import Model, Setup
+from rollyard.placeholders import fill, placeholders
+
+TEMPLATE_NEEDS = frozenset({"text", "records"})
+FAILURES_IN_A_ROW = 3
+_LEAST_RECORD_TOKENS = 200
+_FAILURE_LENGTH = 400
+_NOT_INPUTS = ("id", "expected", "category", "cluster", "weight")
+
+
+@dataclass(frozen=True)
+class Request:
+    """`key` names the request for good. `failures` describe earlier proposals for this text."""
+
+    key: str
+    name: str
+    text: str
+    records: Sequence[Record]
+    cap: int
+    failures: Sequence[str] = ()
+
+
+class Proposer(Protocol):
+    """`sources` holds the user's files that steer it, by name."""
+
+    sources: Mapping[str, str]
+
+    async def propose(self, request: Request, model: Model) -> str:
+        """Raises `Rejected` if it has nothing usable, and `ModelFailed` if this one try failed."""
+
+
+def make_proposer(setup: Setup) -> Proposer:
+    """Raises `InputError` for whatever can be seen to be wrong before a rollout is spent."""
+    if setup.settings.proposer == "reflection":
+        return Reflection(setup)
+    return Examples(setup) if setup.settings.proposer == "examples" else Custom(setup)
+
+
+def describe_failure(before: str, after: str | None, reason: str) -> str:
+    """One line for `Request.failures`: what a proposal added, and what became of it."""
+    if after is None:
+        return reason
+    changes = difflib.unified_diff(before.splitlines(), after.splitlines(), n=0, lineterm="")
+    added = " ".join(line[1:] for line in list(changes)[2:] if line.startswith("+"))
+    quoted = json.dumps(fitting.cut(added, _FAILURE_LENGTH), ensure_ascii=False)
+    return f"{f'It added {quoted}' if added else 'It only removed lines'}: {reason}"
+
+
+class Reflection:
+    """Shows a model the text and the records, and asks for a full replacement."""
+
+    def __init__(self, setup: Setup):
+        if setup.reflection is None:
+            raise InputError(
+                'optimizer.proposer is "reflection", which needs a model. Add [models.reflection] '
+                'with base_url and model, or set proposer = "examples".'
+            )
+        self._spec: ModelSpec = setup.reflection
+        self.sources: dict[str, str] = {}
+        if path := setup.settings.reflection_template:
+            self._template = self.sources[path] = read_text(locate(setup.folder, path))
+        else:
+            self._template = (resources.files(__package__) / "prompt.md").read_text("utf-8")
+        if missing := frozenset(n for n in TEMPLATE_NEEDS if f"{{{n}}}" not in self._template):
+            raise InputError(f"{path}: a reflection template must have {listed(missing)}.")
+        for name in setup.editable:
+            text = setup.texts[name]
+            request = Request("", name, text, [], setup.settings.length_cap(text))
+            if self._room(request) < _LEAST_RECORD_TOKENS:
+                raise InputError(
+                    f"models.reflection: {name}, the prompt and the reply leave no room for "
+                    "feedback. Raise context_tokens, or lower max_tokens."
+                )
+
+    async def propose(self, request: Request, model: Model) -> str:
+        records = fitting.fit_records(request.records, self._room(request))
+        if not records:
+            raise Rejected(
+                "too_long", "the text leaves no room for feedback in the model's context"
+            )
+        reply = await model.ask(request.key, self._prompt(request, records))
+        text = replies.extract_text(reply.text, reply.finish_reason, request.text)
+        if "\r\n" in request.text:
+            text = text.replace("\n", "\r\n")
+        return text + request.text[len(request.text.rstrip("\r\n")) :]
+
+    def _room(self, request: Request) -> int:
+        room = fitting.room_for_records(self._spec, self._prompt(request, ""), request.text)
+        return room // self._template.count("{records}")
+
+    def _prompt(self, request: Request, records: str) -> str:
+        names = placeholders(request.text)
+        rules = [f"- Use at most {request.cap:,} characters."]
+        if names:
+            rules.append(f"- Keep {listed(names)} exactly as written: they are filled in later.")
+        rules.append("- Put no other word alone in curly braces.")
+        failures = "".join(f"- {failure}\n" for failure in request.failures)
+        values = {
+            "name": request.name,
+            "text": replies.fenced(request.text),
+            "fence": replies.fence_for(request.text),
+            "records": records,
+            "rules": "\n".join(rules),
+            "rejected": failures and f"\nThese rewrites failed, so try another way:\n{failures}",
+        }
+        return fill(self._template, values)
+
+
+class Examples:
+    """Few-shot selection: adds the failed tasks with their right answers, up to the length cap."""
+
+    def __init__(self, setup: Setup):
+        self.sources: dict[str, str] = {}
+        self._is_perfect = setup.settings.is_perfect
+        columns = list(dict.fromkeys(column for task in setup.train for column in task.row))
+        self._template = setup.settings.example_template or _default_template(columns)
+        if unknown := placeholders(self._template) - set(columns):
+            raise InputError(
+                f"optimizer.example_template has {listed(unknown)}, but the train tasks' columns "
+                f"are {', '.join(columns)}."
+            )
+        self._columns = [column for column in columns if f"{{{column}}}" in self._template]
+        if not self._columns:
+            raise InputError(
+                'optimizer.example_template names no column. Write it like "- {text} -> {expected}".'
+            )
+
+    async def propose(self, request: Request, model: Model) -> str:
+        newline = "\r\n" if "\r\n" in request.text else "\n"
+        text = request.text + newline * (request.text[-1:] not in ("", "\n"))
+        added = too_long = False
+        for record in request.records:
+            example = None if self._is_perfect(record["reward"]) else self._example(record["task"])
+            line = example and f"{example}\n".replace("\n", newline)
+            if not line or f"\n{line}" in f"\n{text}":
+                continue
+            if len(text) + len(line) > request.cap:
+                too_long = True
+            else:
+                text, added = text + line, True
+        if added:
+            return text
+        if too_long:
+            raise Rejected("too_long", f"no more examples fit in {request.cap:,} characters")
+        raise Rejected("known", "the failed tasks give no new example")
+
+    def _example(self, task: Mapping[str, Any]) -> str | None:
+        """None for a task that lacks a value, or whose words would be taken for a placeholder."""
+        values = {column: as_text(task.get(column)).strip() for column in self._columns}
+        if "\n" not in self._template.strip():
+            values = {column: " ".join(value.split()) for column, value in values.items()}
+        example = fill(self._template.rstrip("\r\n"), values).replace("\r\n", "\n")
+        return example if all(values.values()) and not placeholders(example) else None
+
+
+def _default_template(columns: Sequence[str]) -> str:
+    inputs = [column for column in columns if column not in _NOT_INPUTS]
+    if "text" in inputs:
+        inputs = ["text"]
+    if "expected" not in columns or len(inputs) != 1:
+        raise InputError(
+            'optimizer.proposer = "examples" cannot tell the question and the right answer among '
+            f"the columns {', '.join(columns)}. Set optimizer.example_template, as in "
+            '"- {question} -> {answer}".'
+        )
+    return f"- {{{inputs[0]}}} -> {{expected}}"
+
+
+class Custom:
+    """The user's `propose(name, text, records) -> str`, sync or async."""
+
+    def __init__(self, setup: Setup):
+        self._reference = setup.settings.proposer
+        self._function = user_code.load_function(
+            self._reference, setup.folder, "optimizer.proposer"
+        )
+        self.sources = user_code.source_of(self._reference, setup.folder)
+        self._failures = 0
+        try:
+            inspect.signature(self._function).bind("name", "text", [])
+        except (TypeError, ValueError):
+            raise InputError(
+                f"optimizer.proposer: {self._reference} must take (name, text, records)."
+            ) from None
+
+    async def propose(self, request: Request, model: Model) -> str:
+        # The rows are the run's own: a change to one would change its rollouts.
+        records = copy.deepcopy(list(request.records))
+        try:
+            text = await user_code.call(self._function, request.name, request.text, records)
+        except Exception as error:
+            self._failures += 1
+            cause = f"{self._reference} raised {user_code.describe(error)}"
+            if self._failures >= FAILURES_IN_A_ROW:
+                raise RunFailed(f"{self._failures} times in a row, {cause}") from error
+            raise ModelFailed(cause) from error
+        self._failures = 0
+        if not isinstance(text, str):
+            raise RunFailed(
+                f"{self._reference} returned {type(text).__name__}. It must return the new text, "
+                "or the same text to propose nothing."
+            )
+        return text
