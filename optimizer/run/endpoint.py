@@ -25,7 +25,7 @@ PROBE_SECONDS = 10.0
 
 
 class CallError(Exception):
-    """A request that got no usable reply. If it `may_be_billed`, the model may have done the work."""
+    """A request got no usable reply. If it `may_be_billed`, the model may have done the work."""
 
     def __init__(
         self,

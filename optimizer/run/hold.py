@@ -24,6 +24,7 @@ HOLD_SECONDS = 30.0
 TICK_SECONDS = 1.0
 LEAVE_SECONDS = 5.0
 PAGE = 500
+_LASTING = {"seconds", "seed_val", "best_val", "best_candidate"}
 
 
 async def find_run(client: AsyncClient, name: str, kind: str) -> Run | None:
@@ -58,7 +59,7 @@ class HeldRun:
         self.id = run.id
         self.fence = run.fence
         self.journal = Journal()
-        self.progress = Progress(seconds=run.progress.get("seconds", 0))
+        self.progress = Progress(**{key: run.progress[key] for key in _LASTING & set(run.progress)})
         self._waiting: dict[str, str] = {}
         self.watchers: list[Callable[[], None]] = []
         self.finished = False
@@ -103,11 +104,13 @@ class HeldRun:
             watcher()
         return self.progress.model_dump()
 
-    async def _load_journal(self) -> None:
+    async def load_journal(self, kind: str | None = None) -> None:
         async def write(events: list[NewEvent]) -> None:
             await self.client.add_events(self.id, self.fence, events)
 
-        events = await _all(lambda after: self.client.events(self.id, after=after, limit=PAGE))
+        events = await _all(
+            lambda after: self.client.events(self.id, kind=kind, after=after, limit=PAGE)
+        )
         self.journal = Journal((event for event in events if event.kind != "batch"), write)
 
     async def _keep(self, holder: str) -> None:
@@ -154,7 +157,7 @@ async def holding(
         keeper.add_done_callback(interrupt)
         ending: BaseException | None = None
         try:
-            await held._load_journal()
+            await held.load_journal()
             await held.update(status="running", caps=caps)
             yield held
         except BaseException as error:

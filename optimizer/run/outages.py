@@ -12,7 +12,7 @@ REFUSED_KEY = re.compile(r"(?<!line )\b40[13]\b|AuthenticationError|PermissionDe
 
 def cause_of(rollout: Rollout) -> str:
     """The last words on a rollout that was not scored."""
-    errors = [each.error for each in (*rollout.attempts, rollout) if each.error]
+    errors = list(filter(None, [*(each.error for each in rollout.attempts), rollout.error]))
     real = [error for error in errors if error.kind != "budget"] or errors
     if not real:
         return f"The rollout was {rollout.status}."

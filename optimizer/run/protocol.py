@@ -68,12 +68,16 @@ class Best:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`details` goes into result.json as `search`; each of `also` is written to OUT/<name>/."""
+    """`details` goes into result.json as `search`; each of `also` is written to OUT/<name>/.
+
+    `seed_val` is the seed's mean on the tasks that `best.val` was measured on, if it has one.
+    """
 
     best: Best
     stop_reason: str
     details: dict[str, Any] = field(default_factory=dict)
     also: dict[str, dict[str, str]] = field(default_factory=dict)
+    seed_val: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

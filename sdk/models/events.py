@@ -119,6 +119,7 @@ class SearchEnded(Payload):
     resources_id: str
     candidate: int
     val: float | None
+    seed_val: float | None = None
     stop_reason: str
     details: dict[str, Any] = {}
     also: dict[str, str] = Field({}, description="Other resources ids to write out, by folder.")

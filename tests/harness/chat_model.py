@@ -1,4 +1,4 @@
-"""A scripted chat model on a loopback port. It speaks OpenAI's protocol, and Anthropic's unstreamed.
+"""A scripted chat model on a loopback port. It speaks OpenAI's and Anthropic's protocols.
 
     with chat_model(lambda call: f"You said {call.prompt}") as model:
         job = {"models": {"reflection": model.spec()}}
@@ -58,7 +58,7 @@ class Refuse:
 class ChatModel(ThreadingHTTPServer):
     """`calls` has every request to chat, and `answered` those that got a reply with status 200.
 
-    Beyond `at_once` calls, it answers 429. With a `key`, it answers 401 to any other, and quotes it.
+    Beyond `at_once` calls it answers 429. With a `key`, it answers 401 to any other, quoting it.
     """
 
     request_queue_size = 256

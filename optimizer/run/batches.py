@@ -1,0 +1,131 @@
+"""The rollouts of a search: whole batches, within its budget, never of the test split."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+from itertools import count
+
+from rollyard.datasets import Task
+from rollyard.errors import InputError
+from rollyard.job import Job
+from rollyard.models.encoding import resources_id
+from rollyard.models.events import BatchDone
+from rollyard.models.rollouts import Rollout
+from rollyard.models.states import SCORED
+from rollyard.optimizer.run.budget import Allowance, SearchBudget
+from rollyard.optimizer.run.hold import HeldRun
+from rollyard.optimizer.run.outages import cause_of, outage
+from rollyard.optimizer.run.protocol import Batch, Scored, SearchSplit
+from rollyard.optimizer.run.runner import Runner
+from rollyard.optimizer.run.spending import Spending
+from rollyard.optimizer.run.work import Target, Work
+
+
+class Batches:
+    """The `Rollouts` of a session. `target` is that of the seed."""
+
+    def __init__(
+        self,
+        held: HeldRun,
+        runner: Runner,
+        budget: SearchBudget,
+        spending: Spending,
+        target: Target,
+        job: Job,
+    ):
+        self._held = held
+        self._runner = runner
+        self._budget = budget
+        self._spending = spending
+        self._target = target
+        self._repeats = range(job.repeats)
+        self._failure_reward = job.failure_reward
+        self._deadline_seconds = job.optimizer.batch_deadline_seconds
+        self._stored: set[str] = set()
+        # Counted against the budget, but not yet known to be in the store.
+        self._counted: set[str] = set()
+        self._numbers = count()
+        self._ever_scored = held.progress.best_val is not None
+
+    async def store(self, texts: Mapping[str, str]) -> str:
+        id = resources_id(dict(texts))
+        if id not in self._stored:
+            self._stored.add(await self._held.client.put_resources(texts))
+        return id
+
+    async def texts(self, resources_id: str) -> dict[str, str]:
+        return (await self._held.client.resources(resources_id)).texts
+
+    async def run(
+        self,
+        texts: Mapping[str, str],
+        tasks: Sequence[Task],
+        split: SearchSplit,
+        *,
+        repeats: Iterable[int] | None = None,
+        tags: Mapping[str, str | int] | None = None,
+        details: bool = False,
+        allowance: Allowance | None = None,
+    ) -> Batch:
+        if split not in ("train", "val"):
+            raise InputError(f"A search runs train and val tasks only, not {split!r}.")
+        began, numbers = time.monotonic(), list(self._repeats if repeats is None else repeats)
+        target = replace(self._target, resources_id=resources_id(dict(texts)))
+        all_tags = {**(tags or {}), **({"allowance": allowance.key} if allowance else {})}
+        works = [Work(target, task, split, n, all_tags) for task in tasks for n in numbers]
+        new = {work.key for work in works if not self._runner.knows(work)} - self._counted
+        self._budget.spend(len(new), allowance)
+        self._counted |= new
+        await self.store(texts)
+        batch = await self._collect(target.resources_id, works, details)
+        self._counted -= {work.key for work in works if self._runner.knows(work)}
+        seconds = time.monotonic() - began
+        if new:
+            self._log(batch, split, tags or {}, len(new), seconds)
+            await self._spending.learn(len(new), seconds)
+        return batch
+
+    async def _collect(self, resources_id: str, works: list[Work], details: bool) -> Batch:
+        seconds = self._deadline_seconds
+        deadline = None if seconds is None else time.monotonic() + seconds
+        results: dict[str, tuple[float, Rollout | None]] = {}
+        cause = None
+        async with aclosing(self._runner.stream(works, spans=details, deadline=deadline)) as ended:
+            async for work, rollout in ended:
+                if rollout.status in SCORED:
+                    reward = self._failure_reward if rollout.reward is None else rollout.reward
+                    results[work.key] = reward, rollout if details else None
+                else:
+                    cause = cause_of(rollout)
+        self._ever_scored |= bool(results)
+        if cause and not self._ever_scored:
+            raise outage("No rollout could be scored", cause)
+        missing = {work.task.id: work.task for work in works if work.key not in results}
+        scored = [
+            Scored(work.task, work.repeat, *results[work.key])
+            for work in works
+            if work.task.id not in missing
+        ]
+        if missing and cause is None:
+            cause = (
+                f"The batch passed its deadline (optimizer.batch_deadline_seconds = {seconds:g})."
+            )
+        return Batch(resources_id, scored, list(missing.values()), cause)
+
+    def _log(
+        self, batch: Batch, split: str, tags: Mapping[str, str | int], paid: int, seconds: float
+    ) -> None:
+        scored = len(batch.rewards)
+        event = BatchDone(
+            resources_id=batch.resources_id,
+            split=split,
+            tags=dict(tags),
+            tasks=scored + len(batch.missing),
+            scored=scored,
+            paid=paid,
+            mean=batch.mean,
+            seconds=round(seconds, 4),
+            rollouts_used=self._budget.used,
+        )
+        self._held.journal.log(f"{self._held.fence}.{next(self._numbers)}", event)

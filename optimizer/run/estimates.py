@@ -1,0 +1,102 @@
+"""Guesses at a run's calls, tokens and cost, from the lengths of its texts."""
+
+import math
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from rollyard.datasets import Task
+from rollyard.job import Job
+from rollyard.job.agent import PromptAgent, required_models
+from rollyard.models.optimization import RoleEstimate
+from rollyard.models.upstream import ModelSpec
+from rollyard.optimizer.run.endpoint import longest_reply
+from rollyard.optimizer.run.protocol import Estimate
+from rollyard.optimizer.run.shares import Price, Shares
+
+CHARACTERS_PER_TOKEN = 4
+REPLY_TOKENS = 200
+INSTRUCTION_TOKENS = 400
+SAMPLED_TASKS = 200
+
+
+class Guess:
+    """A rollout is taken to be one call to `[models.task]`, and one to any judge."""
+
+    def __init__(self, job: Job, texts: Mapping[str, str], tasks: Sequence[Task], search: Estimate):
+        self._job = job
+        self._search = search
+        self._text = sum(map(len, texts.values())) / CHARACTERS_PER_TOKEN
+        sizes = (sum(len(str(v)) for v in task.row.values()) for task in tasks[:SAMPLED_TASKS])
+        self._task = fmean(sizes) / CHARACTERS_PER_TOKEN
+        self._judged = "judge" in required_models(job.agent)
+        if not isinstance(job.agent, PromptAgent):
+            self._judged = "judge" in job.models and job.experiment.judge is None
+
+    @property
+    def price(self) -> Price:
+        """On the low side, since a budget is refused by it: the search soon learns the real one."""
+        job = self._job
+        task = job.models.get("task")
+        reading = task.cost(round(self._text), 1) if task else None
+        used = filter(None, [task, job.models.get("judge") if self._judged else None])
+        return Price(
+            usd=(job.budget.usd_per_rollout or 0) + (reading or 0),
+            judge_calls="judge" in required_models(job.agent),
+            headroom=max((spec.cost(0, longest_reply(spec) or 0) or 0 for spec in used), default=0),
+        )
+
+    @property
+    def usd_per_call(self) -> float:
+        """The least that is reserved for one call of the optimizer's."""
+        spec = self._job.models.get("reflection")
+        if spec is None:
+            return 0.0
+        reading = round(CHARACTERS_PER_TOKEN * (self._text + INSTRUCTION_TOKENS))
+        return spec.cost(reading, longest_reply(spec) or 0) or 0.0
+
+    def search_rollouts(self, shares: Shares) -> int | None:
+        return min(
+            (n for n in (self._search.rollouts, shares.search) if n is not None), default=None
+        )
+
+    def by_role(self, shares: Shares) -> dict[str, RoleEstimate]:
+        job, search = self._job, self.search_rollouts(shares)
+        rollouts = None if search is None else search + shares.test
+        task = job.models.get("task")
+        reply = _reply(task, REPLY_TOKENS)
+        roles = {"agent": _role(task, rollouts, self._text + self._task, reply)}
+        if job.budget.usd_per_rollout is not None and rollouts is not None:
+            roles["agent"].usd = (roles["agent"].usd or 0) + rollouts * job.budget.usd_per_rollout
+        if self._judged:
+            judge = job.models.get("judge")
+            reading = INSTRUCTION_TOKENS + self._task + reply
+            roles["judge"] = _role(judge, rollouts, reading, _reply(judge, REPLY_TOKENS))
+        if self._search.least_model_calls:
+            calls = None if search is None else search * self._search.model_calls_per_rollout
+            most = min((n for n in (calls, job.budget.model_calls) if n is not None), default=None)
+            spec = job.models["reflection"]
+            records = self._search.records_per_call * (2 * self._task + reply)
+            roles["reflection"] = _role(
+                spec,
+                None if most is None else max(math.ceil(most), self._search.least_model_calls),
+                INSTRUCTION_TOKENS + self._text + records,
+                _reply(spec, self._text + REPLY_TOKENS),
+            )
+        return roles
+
+
+def _reply(spec: ModelSpec | None, usual: float) -> float:
+    return min(usual, (spec and longest_reply(spec)) or usual)
+
+
+def _role(spec: ModelSpec | None, calls: int | None, read: float, written: float) -> RoleEstimate:
+    if spec is None or calls is None:
+        return RoleEstimate(model=spec.model if spec else None, calls=calls)
+    tokens_in, tokens_out = round(calls * read), round(calls * written)
+    return RoleEstimate(
+        model=spec.model,
+        calls=calls,
+        tokens_in=tokens_in,
+        tokens_out=tokens_out,
+        usd=spec.cost(tokens_in, tokens_out),
+    )

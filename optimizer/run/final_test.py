@@ -1,0 +1,117 @@
+"""The seed against the winner on the test split, judged by the gate."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+from pathlib import Path
+
+from rollyard.client import AsyncClient
+from rollyard.datasets import Task
+from rollyard.job import Job
+from rollyard.models.events import Verdict
+from rollyard.models.optimization import KIND
+from rollyard.models.rollouts import Rollout
+from rollyard.models.runs import Run
+from rollyard.models.states import SCORED
+from rollyard.optimizer.gate.evidence import Row
+from rollyard.optimizer.gate.outputs import conclude
+from rollyard.optimizer.gate.per_task import row_of
+from rollyard.optimizer.gate.plan import Plan
+from rollyard.optimizer.run.errors import OutOfBudget
+from rollyard.optimizer.run.outages import cause_of
+from rollyard.optimizer.run.protocol import Batch, Scored
+from rollyard.optimizer.run.runner import Runner
+from rollyard.optimizer.run.work import Target, Work
+
+ARMS = ("baseline", "best")
+
+
+async def count_uses(client: AsyncClient, run: Run) -> int:
+    """The runs that have shown results on this test split, this one included."""
+    uses, after = 1, None
+    while True:
+        page = await client.runs(test_hash=run.test_hash, after=after)
+        others = (other for other in page.items if other.id != run.id)
+        uses += sum(other.kind != KIND or other.status == "finished" for other in others)
+        if (after := page.next) is None:
+            return uses
+
+
+class FinalTest:
+    """`spent` names the cap that cut it short; `cause` is why a rollout errored."""
+
+    def __init__(self, job: Job, tasks: Sequence[Task], seed: Target, best_id: str):
+        self._job = job
+        self._tasks = tasks
+        targets = dict(zip(ARMS, (seed, replace(seed, resources_id=best_id)), strict=True))
+        # The arms take turns, so that a model that drifts or slows favours neither.
+        self.works = [
+            Work(target, task, "test", repeat, {"phase": "test", "arm": arm})
+            for task in tasks
+            for repeat in range(job.repeats)
+            for arm, target in targets.items()
+        ]
+        self._rows: dict[int, Row] = {}
+        self.spent: str | None = None
+        self.cause: str | None = None
+
+    @property
+    def missing(self) -> int:
+        return len(self.works) - sum(row.status in SCORED for row in self._rows.values())
+
+    async def run(self, runner: Runner, seconds: float | None) -> None:
+        deadline = None if seconds is None else time.monotonic() + seconds
+        try:
+            async with aclosing(runner.stream(self.works, spans=True, deadline=deadline)) as ended:
+                async for work, rollout in ended:
+                    self._keep(work, rollout)
+        except OutOfBudget as error:
+            self.spent = error.stop_reason
+        else:
+            self.spent = "budget.minutes" if len(self._rows) < len(self.works) else None
+
+    async def recall(self, runner: Runner) -> None:
+        """Takes the stored results, and runs nothing."""
+        async for work, rollout in runner.stored(self.works, spans=True):
+            self._keep(work, rollout)
+
+    def conclude(self, out: Path, plan: Plan, run_id: str, uses: int) -> tuple[Verdict, str]:
+        """Writes the gate's files, and returns the verdict with its explanation."""
+        rows = [self._rows.get(id(work)) or self._row(work, None) for work in self.works]
+        rows.sort(key=lambda row: row.arm)
+        conclusion = conclude(out, plan, rows, run_id=run_id, test_uses=uses)
+        verdict = Verdict(verdict=None, tasks=len(self._tasks), caveats=plan.caveats)
+        if self.missing:
+            fix = f"Raise {self.spent}" if self.spent else f"{self.cause}\nFix the cause"
+            verdict.reason = (
+                f"No verdict: {self.missing:,} of {len(rows):,} test rollouts have no score. "
+                f"{fix}, then run the same command again to finish the test."
+            )
+            return verdict, verdict.reason
+        before, after = (self._batch(rows, arm) for arm in ARMS)
+        then, now = before.rewards, after.rewards
+        verdict.won = [id for id in then if now[id] > then[id]]
+        verdict.lost = [id for id in then if now[id] < then[id]]
+        figures: Mapping[str, object] = conclusion.test or {}
+        if receipt := conclusion.receipt:
+            verdict.verdict, verdict.caveats = receipt.verdict, receipt.caveats
+            verdict.confidence = plan.settings.confidence
+        else:
+            verdict.reason = conclusion.explanation
+            figures = {"baseline": before.mean, "best": after.mean}
+        return verdict.model_copy(update=figures), conclusion.explanation
+
+    def _keep(self, work: Work, rollout: Rollout | None) -> None:
+        self._rows[id(work)] = self._row(work, rollout)
+        if rollout and rollout.status not in SCORED:
+            self.cause = cause_of(rollout)
+
+    def _row(self, work: Work, rollout: Rollout | None) -> Row:
+        arm, failure_reward = str(work.tags["arm"]), self._job.failure_reward
+        return row_of(arm, work.task, rollout, repeat=work.repeat, failure_reward=failure_reward)
+
+    def _batch(self, rows: Sequence[Row], arm: str) -> Batch:
+        tasks = {task.id: task for task in self._tasks}
+        own = (row for row in rows if row.arm == arm)
+        return Batch("", [Scored(tasks[row.task_id], row.repeat, row.reward or 0) for row in own])

@@ -1,0 +1,69 @@
+"""What must stay the same for a run to be resumed, and what differs when it did not."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rollyard.datasets import Splits
+from rollyard.errors import InputError
+from rollyard.job import Job
+from rollyard.models.encoding import digest, dumps
+from rollyard.optimizer.run.protocol import Estimate
+from rollyard.optimizer.run.work import Target
+
+# These change how fast a search goes, not what its recorded results mean.
+_FREE = {"in_flight", "batch_deadline_seconds"}
+_ABSENT = object()
+
+
+def identity(
+    job: Job, splits: Splits, texts: Mapping[str, str], target: Target, search: Estimate
+) -> dict[str, Any]:
+    """A flat map, keyed as in the job file. A key with a space is shown without its values."""
+    facts: dict[str, Any] = {"the agent's code or version": target.agent_version}
+    for split, hash in splits.hashes.items():
+        facts[f"the tasks of data.{split}"] = hash
+    for name, text in texts.items():
+        facts[f"the seed text of resources.{name}"] = digest(text)
+        facts[f"resources.{name}.frozen"] = job.resources[name].frozen
+    for name, text in search.sources.items():
+        facts[f"the text of {name}"] = digest(text)
+    for name, fingerprint in target.fingerprints.items():
+        facts[f"the settings of models.{name}"] = fingerprint
+    if search.least_model_calls:
+        spec = job.models["reflection"]
+        facts["models.reflection.model"] = spec.model
+        facts["the parameters of models.reflection"] = digest(spec.request_parameters())
+    facts |= job.model_dump(include={"queue", "repeats", "failure_reward", "timeout_seconds"})
+    facts |= dict(_flat("optimizer", job.optimizer.model_dump(exclude=_FREE)))
+    facts |= dict(_flat("gate", job.gate.model_dump()))
+    if job.optimizer.algorithm == "skillopt":
+        facts |= dict(_flat("skillopt", job.skillopt.model_dump()))
+    return facts
+
+
+def _flat(table: str, values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    return ((f"{table}.{key}", value) for key, value in values.items())
+
+
+def require_same(run_id: str, then: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    """A setting that only one side has comes from another release, and is no difference."""
+    changes = []
+    for key in {**then, **now}:
+        old, new = then.get(key, _ABSENT), now.get(key, _ABSENT)
+        if old == new:
+            continue
+        if " " in key:
+            how = "was added" if old is _ABSENT else "was removed" if new is _ABSENT else "changed"
+            changes.append(f"{key} {how}")
+        elif _ABSENT not in (old, new):
+            changes.append(f"{key} was {_shown(old)}, and is now {_shown(new)}")
+    if changes:
+        raise InputError(
+            f"This job differs from its run {run_id}:\n"
+            + "".join(f"  - {change}\n" for change in changes)
+            + "Undo that to resume the run, or start a new one with --fresh."
+        )
+
+
+def _shown(value: Any) -> str:
+    return "unset" if value is None else dumps(value)[:80]

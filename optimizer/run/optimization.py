@@ -1,0 +1,171 @@
+"""One optimization, from its start or from where it was left: search, final test, outputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from rollyard.client import AsyncClient
+from rollyard.job.resources import file_names
+from rollyard.models.events import Progress, SearchEnded, Verdict
+from rollyard.models.optimization import KIND, OptimizationResult, Version
+from rollyard.models.runs import Run
+from rollyard.optimizer.gate.plan import Plan
+from rollyard.optimizer.run.errors import RunFailed
+from rollyard.optimizer.run.final_test import FinalTest, count_uses
+from rollyard.optimizer.run.hold import HeldRun, find_run, holding, start_run
+from rollyard.optimizer.run.holders import is_alive
+from rollyard.optimizer.run.identity import require_same
+from rollyard.optimizer.run.outputs import write_outputs
+from rollyard.optimizer.run.pace import Pace
+from rollyard.optimizer.run.planning import Prepared
+from rollyard.optimizer.run.runner import Runner
+from rollyard.optimizer.run.searching import run_search
+
+
+@dataclass(frozen=True)
+class Ending:
+    """`explanation` is the gate's, as plain text."""
+
+    result: OptimizationResult
+    explanation: str
+
+
+class Optimization:
+    def __init__(self, prepared: Prepared, client: AsyncClient, out: Path):
+        self._prepared = prepared
+        self._job = prepared.job
+        self._client = client
+        self._out = out
+        self._previous: Run | None = None
+        self.resumed: Run | None = None
+
+    async def check(self, *, fresh: bool, embedded: bool) -> None:
+        """Finds the run to resume, and refuses a job that differs from it or cannot work."""
+        self._previous = await find_run(self._client, self._job.name, KIND)
+        searching = True
+        if self._previous and not fresh:
+            run = self.resumed = self._previous
+            require_same(run.id, (run.plan or {}).get("identity", {}), self._prepared.plan.identity)
+            if run.status == "finished":
+                return
+            searching = not (await self._client.events(run.id, kind=SearchEnded.kind)).items
+        await self._prepared.check(embedded=embedded, searching=searching)
+
+    async def start(self) -> Run:
+        if self.resumed:
+            return self.resumed
+        previous, plan = self._previous, self._prepared.plan
+        if previous and (previous.holder is None or is_alive(previous.holder) is False):
+            # A killed run leaves rollouts in the queue, which nobody would now read.
+            await self._client.cancel(run_id=previous.id)
+        await self._client.put_resources(self._prepared.texts)
+        return await start_run(
+            self._client,
+            self._job.name,
+            KIND,
+            plan=plan.model_dump(),
+            caps=self._prepared.shares.caps(self._prepared.guess.price),
+            test_hash=plan.gate["test_hash"],
+            after=previous,
+        )
+
+    async def run(self, run: Run, slots: int, show: Callable[[Progress], None]) -> Ending:
+        if run.status == "finished":
+            return await self._write_again(run)
+        async with holding(self._client, run) as held:
+            pace = Pace(self._job.budget.minutes)
+            held.watchers += [lambda: pace(held.progress), lambda: show(held.progress)]
+            runner = await Runner.open(held, slots)
+            ended = held.journal.get("search", SearchEnded)
+            ended = ended or await self._search(held, runner, slots)
+            return await self._test(held, runner, ended, run)
+
+    async def _search(self, held: HeldRun, runner: Runner, slots: int) -> SearchEnded:
+        prepared = self._prepared
+        await held.update(caps=prepared.shares.caps(prepared.guess.price))
+        search = prepared.plan.search_rollouts
+        _enter(held, "search", None if search is None else search + prepared.shares.test)
+        ended = await run_search(prepared, held, runner, slots)
+        # What the search left in the queue must not get at the final test's share.
+        await self._client.cancel(run_id=held.id, fence=held.fence)
+        return await held.journal.record("search", ended)
+
+    async def _test(self, held: HeldRun, runner: Runner, ended: SearchEnded, run: Run) -> Ending:
+        test = self._final_test(ended.resources_id)
+        await held.update(caps=self._prepared.shares.caps())
+        unpaid = {work.key for work in test.works if not runner.knows(work)}
+        _enter(held, "final test", runner.history.distinct + len(unpaid))
+        minutes = self._job.budget.minutes
+        await test.run(runner, None if minutes is None else 60 * minutes - held.seconds)
+        await held.update()
+        uses = await count_uses(self._client, run)
+        if not test.missing:
+            uses = await held.journal.choose("test_uses", lambda: uses)
+        verdict, explanation = test.conclude(self._out, _gate_plan(run), run.id, uses)
+        result = await self._result(held, ended, verdict, complete=not test.missing)
+        write_outputs(self._out, result)
+        if test.missing and not test.spent:
+            await held.update(result=result.model_dump())
+            raise RunFailed(explanation)
+        if result.complete:
+            held.journal.note("test", verdict)
+        await held.finish(result.model_dump(), "finished" if result.complete else "stopped")
+        return Ending(result, explanation)
+
+    async def _write_again(self, run: Run) -> Ending:
+        result = OptimizationResult.model_validate(run.result)
+        result.best.files = result.seed.files = file_names(self._job.resources)
+        reader = HeldRun(self._client, run)
+        await reader.load_journal(kind="choice")
+        test = self._final_test(result.best.resources_id)
+        await test.recall(await Runner.open(reader))
+        uses = await reader.journal.choose("test_uses", lambda: 1)
+        _, explanation = test.conclude(self._out, _gate_plan(run), run.id, uses)
+        write_outputs(self._out, result)
+        return Ending(result, explanation)
+
+    def _final_test(self, best_id: str) -> FinalTest:
+        return FinalTest(self._job, self._prepared.splits.test, self._prepared.target, best_id)
+
+    async def _result(
+        self, held: HeldRun, ended: SearchEnded, verdict: Verdict, *, complete: bool
+    ) -> OptimizationResult:
+        async def version(id: str, val: float | None, candidate: int) -> Version:
+            texts = (await self._client.resources(id)).texts
+            files = file_names(self._job.resources)
+            return Version(
+                resources=texts, resources_id=id, val=val, candidate=candidate, files=files
+            )
+
+        ledger = held.run.ledger
+        unpriced = any(total.unpriced_calls for total in ledger.roles.values())
+        agent_known = "agent" in ledger.roles or self._job.budget.usd_per_rollout is not None
+        return OptimizationResult(
+            run_id=held.id,
+            name=self._job.name,
+            algorithm=self._job.optimizer.algorithm,
+            complete=complete,
+            stop_reason=ended.stop_reason,
+            rollouts_used=ledger.rollouts,
+            usd=ledger.usd if agent_known and not unpriced else None,
+            usage=ledger.roles,
+            seconds=round(held.seconds, 2),
+            seed=await version(self._prepared.target.resources_id, ended.seed_val, 0),
+            best=await version(ended.resources_id, ended.val, ended.candidate),
+            test=verdict,
+            search=ended.details,
+            also={
+                name: (await self._client.resources(id)).texts for name, id in ended.also.items()
+            },
+        )
+
+
+def _enter(held: HeldRun, phase: str, rollouts_expected: int | None) -> None:
+    held.progress.phase, held.progress.note = phase, ""
+    held.progress.rollouts_expected = rollouts_expected
+    held.report()
+
+
+def _gate_plan(run: Run) -> Plan:
+    """The plan that was fixed when the run began, not the one that the job would give today."""
+    return Plan.model_validate((run.plan or {})["gate"])

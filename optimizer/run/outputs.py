@@ -1,0 +1,59 @@
+"""The texts and the result.json of an optimization's output folder."""
+
+import re
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from rollyard.errors import InputError
+from rollyard.files import read_json, shown, write_json, write_text
+from rollyard.job import Job
+from rollyard.models.optimization import OptimizationResult
+
+RESULT_FILE = "result.json"
+
+
+def default_out(job: Job) -> Path:
+    return job.folder / "out" / (re.sub(r"[^\w.-]+", "-", job.name).strip(".-")[:80] or "job")
+
+
+def check_writable(out: Path) -> None:
+    """Found out now, not after the budget is spent."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out).close()
+    except OSError as error:
+        raise InputError(
+            f"{shown(out)}: results cannot be written there ({error.strerror}). "
+            "Give another folder as --out."
+        ) from None
+
+
+def write_outputs(out: Path, result: OptimizationResult) -> None:
+    """result.json comes last, so it never names a text that is not there."""
+    files = _files(result)
+    for stale in _earlier_files(out).keys() - files.keys():
+        if (out / stale).resolve().parent.parent == out.resolve():
+            (out / stale).unlink(missing_ok=True)
+    for path, text in files.items():
+        write_text(out / path, text)
+    write_json(out / RESULT_FILE, result.model_dump())
+
+
+def _files(result: OptimizationResult) -> dict[Path, str]:
+    versions: Mapping[str, Mapping[str, str]] = {**result.also, "best": result.best.resources}
+    return {
+        Path(folder, result.best.files[name]): text
+        for folder, texts in versions.items()
+        for name, text in texts.items()
+    }
+
+
+def _earlier_files(out: Path) -> dict[Path, str]:
+    """What the last result wrote here. Any other file is the user's."""
+    with suppress(InputError, ValidationError, KeyError):
+        return _files(OptimizationResult.model_validate(read_json(out / RESULT_FILE)))
+    return {}

@@ -1,0 +1,155 @@
+"""Turns a job into all that is fixed before an optimization spends."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from importlib import import_module
+
+from rollyard.client import AsyncClient
+from rollyard.datasets import Splits
+from rollyard.errors import InputError
+from rollyard.job import Job
+from rollyard.job.agent import CommandAgent, PromptAgent
+from rollyard.job.resources import resolve_resources
+from rollyard.models.encoding import resources_id
+from rollyard.models.optimization import OptimizationPlan
+from rollyard.models.service import Upstream
+from rollyard.optimizer.gate.plan import describe_power, fix_plan
+from rollyard.optimizer.run import preflight
+from rollyard.optimizer.run.estimates import Guess
+from rollyard.optimizer.run.identity import identity
+from rollyard.optimizer.run.protocol import Algorithm, Estimate, Search, Setup
+from rollyard.optimizer.run.shares import Shares
+from rollyard.optimizer.run.work import Target
+from rollyard.optimizer.user_code import load_function, source_of
+
+ALGORITHMS = {
+    "gepa": ("rollyard.optimizer.gepa.search", "Gepa"),
+    "skillopt": ("rollyard.optimizer.skillopt.search", "SkillOpt"),
+}
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """`target` is the seed's; `served` are the server's models that the agent may use."""
+
+    job: Job
+    splits: Splits
+    texts: dict[str, str]
+    target: Target
+    served: Mapping[str, Upstream]
+    search: Search
+    estimate: Estimate
+    shares: Shares
+    guess: Guess
+    plan: OptimizationPlan
+
+    async def check(self, *, embedded: bool, searching: bool) -> None:
+        """Refuses what would fail later. The embedded server's models are called from here."""
+        job = self.job
+        own = {}
+        if searching and self.estimate.least_model_calls:
+            own["reflection"] = job.models["reflection"]
+        preflight.check_usd_cap(job.budget, self.served, own)
+        if searching:
+            self.shares.check(self.estimate, self.guess.price, self.guess.usd_per_call)
+        reached = {name: job.models[name] for name in self.served if embedded} | own
+        await asyncio.gather(*(preflight.check_endpoint(*model) for model in reached.items()))
+
+
+def check_job(job: Job) -> None:
+    if all(spec.frozen for spec in job.resources.values()):
+        state = "every resource is frozen" if job.resources else "it has no resources"
+        raise InputError(
+            f"{job.source}: there is nothing to optimize, as {state}. Under [resources], give a "
+            'text to improve, such as guide = { file = "guide.md" }.'
+        )
+
+
+async def prepare(
+    job: Job, splits: Splits, client: AsyncClient, agent_version: str | None
+) -> Prepared:
+    texts = await resolve_resources(job.resources, job.folder, client)
+    served = await _agent_models(job, client)
+    target = Target(
+        resources_id=resources_id(texts),
+        queue=job.queue,
+        agent_version=agent_version,
+        fingerprints={name: model.fingerprint for name, model in served.items()},
+        timeout_seconds=job.timeout_seconds,
+        max_attempts=job.max_attempts,
+    )
+    setup = Setup(
+        texts=dict(texts),
+        editable=[name for name, spec in job.resources.items() if not spec.frozen],
+        train=splits.train,
+        val=splits.val,
+        settings=job.optimizer,
+        skillopt=job.skillopt,
+        reflection=job.models.get("reflection"),
+        repeats=job.repeats,
+        folder=job.folder,
+    )
+    search, estimate = _search(job, setup)
+    shares = Shares(job.budget, test=2 * len(splits.test) * job.repeats)
+    guess = Guess(job, texts, splits.train, estimate)
+    plan = OptimizationPlan(
+        name=job.name,
+        algorithm=job.optimizer.algorithm,
+        summary=estimate.summary,
+        agent=_agent(job),
+        seed_resources_id=target.resources_id,
+        editable=setup.editable,
+        frozen=[name for name in texts if name not in setup.editable],
+        tasks={split: len(splits[split]) for split in splits.hashes},
+        repeats=job.repeats,
+        budget=job.budget.model_dump(exclude_none=True),
+        search_rollouts=guess.search_rollouts(shares),
+        test_rollouts=shares.test,
+        spare_rollouts=shares.spare,
+        estimates=guess.by_role(shares),
+        power=describe_power(job.gate, splits.test),
+        caveats=list(splits.caveats),
+        gate=fix_plan(job, splits).model_dump(),
+        identity=identity(job, splits, texts, target, estimate),
+    )
+    return Prepared(job, splits, texts, target, served, search, estimate, shares, guess, plan)
+
+
+async def _agent_models(job: Job, client: AsyncClient) -> dict[str, Upstream]:
+    served = (await client.info()).models
+    named = [name for name in job.models if name != "reflection"]
+    preflight.check_served(named, served, client.url)
+    return {name: model for name, model in served.items() if name in (*named, "task", "judge")}
+
+
+def _search(job: Job, setup: Setup) -> tuple[Search, Estimate]:
+    name = job.optimizer.algorithm
+    algorithm: Algorithm
+    if name in ALGORITHMS:
+        module, attribute = ALGORITHMS[name]
+        algorithm = getattr(import_module(module), attribute)
+    else:
+        algorithm = load_function(name, job.folder, "optimizer.algorithm")
+    search = algorithm(setup)
+    if not all(hasattr(search, method) for method in ("estimate", "run")):
+        raise InputError(
+            f"optimizer.algorithm = {name!r}: it must be a class with the methods `estimate` and "
+            "`run`, as docs/new-algorithm.md describes."
+        )
+    estimate = search.estimate()
+    estimate = replace(estimate, sources={**estimate.sources, **source_of(name, job.folder)})
+    if estimate.least_model_calls and setup.reflection is None:
+        raise InputError(
+            f"{job.source}: the search needs a model to propose changes. Add [models.reflection], "
+            "with its base_url and model."
+        )
+    return search, estimate
+
+
+def _agent(job: Job) -> str:
+    if isinstance(job.agent, PromptAgent):
+        return f"the prompt {job.agent.prompt}, scored by {job.agent.score}"
+    if isinstance(job.agent, CommandAgent):
+        return f"the command {job.agent.command[0]}"
+    return job.agent or f"whatever serves the queue {job.queue}"

@@ -1,0 +1,109 @@
+"""Gives an algorithm its session, and runs it until it ends or its budget does."""
+
+import asyncio
+from contextlib import AsyncExitStack
+
+from rollyard.errors import InputError
+from rollyard.models.events import ModelReply, SearchEnded
+from rollyard.optimizer.run.batches import Batches
+from rollyard.optimizer.run.budget import SearchBudget
+from rollyard.optimizer.run.errors import ModelFailed, OutOfBudget
+from rollyard.optimizer.run.hold import HeldRun
+from rollyard.optimizer.run.model import ModelCaller
+from rollyard.optimizer.run.outages import outage
+from rollyard.optimizer.run.planning import Prepared
+from rollyard.optimizer.run.protocol import Best, Model, Outcome, Session
+from rollyard.optimizer.run.runner import Runner
+from rollyard.optimizer.run.spending import Spending
+
+LONGEST_NOTE = 200
+
+
+class _Standing:
+    """The `Watcher` of a session."""
+
+    def __init__(self, held: HeldRun, seed: Best):
+        self._held = held
+        self._seed = seed
+        self.best = seed
+
+    @property
+    def seed_val(self) -> float | None:
+        return self._held.progress.seed_val
+
+    def lead(self, best: Best) -> None:
+        self.best, progress = best, self._held.progress
+        if best.texts == self._seed.texts:
+            progress.seed_val = best.val
+        progress.best_val, progress.best_candidate = best.val, best.number
+
+    def say(self, note: str) -> None:
+        self._held.progress.note = note[:LONGEST_NOTE]
+
+
+class _NoModel:
+    async def ask(self, key: str, prompt: str) -> ModelReply:
+        raise InputError("The search calls a model, so its estimate must set least_model_calls.")
+
+
+async def run_search(prepared: Prepared, held: HeldRun, runner: Runner, slots: int) -> SearchEnded:
+    job, history = prepared.job, runner.history
+    spending = Spending(held, prepared.shares, prepared.guess.price)
+    await spending.learn()
+    budget = SearchBudget(
+        prepared.shares.search,
+        held.journal,
+        used=history.distinct,
+        drawn=history.drawn,
+        limits=spending.limits,
+    )
+    batches = Batches(held, runner, budget, spending, prepared.target, job)
+    standing = _Standing(held, Best(prepared.texts, None))
+    async with AsyncExitStack() as stack:
+        model: Model = _NoModel()
+        if prepared.estimate.least_model_calls:
+            caller = ModelCaller(held, "reflection", job.models["reflection"])
+            model = await stack.enter_async_context(caller)
+        session = Session(batches, model, budget, held.journal, standing, slots)
+        outcome = await _within_budget(prepared, session, spending, standing)
+    held.progress.seed_val = outcome.seed_val
+    standing.lead(outcome.best)
+    return SearchEnded(
+        resources_id=await batches.store(outcome.best.texts),
+        candidate=outcome.best.number,
+        val=outcome.best.val,
+        seed_val=held.progress.seed_val,
+        stop_reason=outcome.stop_reason,
+        details=outcome.details,
+        also={folder: await batches.store(texts) for folder, texts in outcome.also.items()},
+    )
+
+
+async def _within_budget(
+    prepared: Prepared, session: Session, spending: Spending, standing: _Standing
+) -> Outcome:
+    search = asyncio.create_task(prepared.search.run(session))
+    try:
+        while not search.done():
+            seconds = spending.search_seconds
+            if seconds is not None and seconds <= 0:
+                break
+            await asyncio.wait([search], timeout=seconds and min(seconds, 1))
+    finally:
+        search.cancel()
+        await asyncio.gather(search, return_exceptions=True)
+    error = OutOfBudget("minutes") if search.cancelled() else search.exception()
+    if error is None:
+        return search.result()
+    errors = _leaves(error)
+    fault = next((each for each in errors if not isinstance(each, OutOfBudget)), errors[0])
+    if isinstance(fault, OutOfBudget):
+        return Outcome(standing.best, fault.stop_reason, seed_val=standing.seed_val)
+    raise outage("A model call failed", str(fault)) if isinstance(fault, ModelFailed) else fault
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    """An algorithm that uses a task group raises its errors in groups."""
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in _leaves(inner)]
+    return [error]

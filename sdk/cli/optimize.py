@@ -1,0 +1,45 @@
+"""`rollyard optimize`."""
+
+from rollyard.cli.job_options import (
+    DryRun,
+    Fresh,
+    JobFile,
+    Out,
+    Overrides,
+    Server,
+    Slots,
+    Workers,
+    run_until_stopped,
+)
+
+
+def optimize(
+    job: JobFile,
+    out: Out = None,
+    server: Server = None,
+    workers: Workers = None,
+    slots: Slots = None,
+    overrides: Overrides = None,
+    fresh: Fresh = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Improve a job's texts, and test the gain on held-out tasks.
+
+    Running the same command again resumes the run.
+    """
+    from functools import partial
+
+    from rollyard.cli.optimize_text import print_ending, print_opening
+    from rollyard.cli.progress import showing
+    from rollyard.job import load_job
+    from rollyard.launch.optimization import Options, run_optimization
+    from rollyard.optimizer.run.outputs import default_out
+
+    loaded = load_job(job, overrides or ())
+    out = out or default_out(loaded)
+    options = Options(out, server, workers, slots, fresh=fresh, dry_run=dry_run)
+    with showing() as show:
+        opened = partial(print_opening, dry_run=dry_run)
+        ending = run_until_stopped(run_optimization(loaded, options, opened, show))
+    if ending:
+        print_ending(ending, out)

@@ -1,0 +1,130 @@
+"""What `rollyard optimize` prints before and after a run."""
+
+import difflib
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rollyard.cli.progress import duration, plain
+from rollyard.files import shown
+from rollyard.launch.optimization import Opening
+from rollyard.models.optimization import OptimizationPlan, OptimizationResult, RoleEstimate
+from rollyard.optimizer.run.optimization import Ending
+
+DIFF_LINES = 40
+DIFF_COLUMNS = 300
+_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_VERDICTS = {"PASS": "bold green", "FAIL": "bold red"}
+
+
+def print_opening(opening: Opening, *, dry_run: bool) -> None:
+    """The plan is a dry run's result, so it then goes to stdout."""
+    console = Console(stderr=not dry_run)
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for label, text in _plan(opening, dry_run):
+        if console.is_terminal:
+            table.add_row(label, Text(plain(text)))
+        else:
+            _print(console, f"{label:<12}{text}")
+    if console.is_terminal:
+        console.print(table)
+    _print(console, "Dry run: nothing was spent." if dry_run else "")
+
+
+def _plan(opening: Opening, dry_run: bool) -> Iterator[tuple[str, str]]:
+    plan, run = opening.plan, opening.run
+    frozen = f"; frozen: {', '.join(plan.frozen)}" if plan.frozen else ""
+    tasks = ", ".join(f"{count:,} {split}" for split, count in plan.tasks.items())
+    yield "job", f"{plan.name}: improve {', '.join(plan.editable)}{frozen}"
+    yield "agent", plan.agent + (f", on {opening.slots:,} slots" if opening.slots else "")
+    yield "tasks", tasks + (f", {plan.repeats} repeats each" if plan.repeats > 1 else "")
+    yield "search", plan.summary or plan.algorithm
+    yield "budget", _budget(plan)
+    for number, (role, estimate) in enumerate(plan.estimates.items()):
+        yield "" if number else "estimate", f"{role}: {_estimate(role, estimate)}"
+    yield "test", plan.power
+    yield from (("note", caveat) for caveat in plan.caveats)
+    if run and run.status == "finished":
+        advice = "Its test split has been seen, so it cannot go on; --fresh starts a new run."
+        yield "run", f"{run.id} is finished, and nothing more is spent. {advice}"
+    elif run:
+        state = f"resumed after {run.ledger.rollouts:,} rollouts" if opening.resumed else "new"
+        yield "run", f"{run.id}, {state}"
+    if not dry_run:
+        yield "dashboard", f"{opening.url}/"
+
+
+def _budget(plan: OptimizationPlan) -> str:
+    caps = ", ".join(f"{name} {cap:,.10g}" for name, cap in plan.budget.items()) or "no cap"
+    parts = [f"{plan.test_rollouts:,} rollouts are kept for the final test"]
+    if plan.spare_rollouts:
+        parts.append(f"{plan.spare_rollouts:,} for lost attempts")
+    return f"{caps}; {' and '.join(parts)}"
+
+
+def _estimate(role: str, estimate: RoleEstimate) -> str:
+    unit = "rollouts" if role == "agent" else "calls"
+    parts = [f"{unit} until the budget ends"]
+    if estimate.calls is not None:
+        parts = [f"{'about' if role == 'reflection' else 'up to'} {estimate.calls:,} {unit}"]
+    if estimate.tokens_in is not None:
+        parts.append(f"about {estimate.tokens_in:,} tokens in and {estimate.tokens_out:,} out")
+    parts.append("cost unknown" if estimate.usd is None else f"about {_usd(estimate.usd)}")
+    return ", ".join(parts) + (f" ({estimate.model})" if estimate.model else "")
+
+
+def _usd(usd: float) -> str:
+    return f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.4f}"
+
+
+def print_ending(ending: Ending, out: Path) -> None:
+    console, result = Console(), ending.result
+    for line in _diff(result):
+        _print(console, line, _STYLES.get(line[:1], ""))
+    _print(console, f"\n{ending.explanation.rstrip()}\n")
+    _print(console, f"Stopped by: {result.stop_reason}. {_spent(result)}")
+    seed, best, test = result.seed.val, result.best.val, result.test
+    if seed is not None and best is not None:
+        _print(console, f"Validation: {seed:.3f} -> {best:.3f}")
+    elif best is not None:
+        _print(console, f"Validation: {best:.3f}")
+    if test.gain is not None:
+        _print(
+            console,
+            f"Test: {test.baseline:.3f} -> {test.best:.3f}, gain {test.gain:+.3f} "
+            f"({test.confidence:.0%} interval {test.low:+.3f} to {test.high:+.3f}): {test.verdict}",
+            _VERDICTS.get(test.verdict or "", "bold yellow"),
+        )
+    _print(console, f"Best texts: {shown(out / 'best')}  Result: {shown(out / 'result.json')}")
+
+
+def _spent(result: OptimizationResult) -> str:
+    parts = [f"{result.rollouts_used:,} rollouts"]
+    parts += [
+        f"{total.calls:,} {role} calls" for role, total in result.usage.items() if total.calls
+    ]
+    if result.usd is not None:
+        parts.append(_usd(result.usd))
+    return f"Spent {', '.join(parts)} in {duration(result.seconds)}."
+
+
+def _diff(result: OptimizationResult) -> Iterator[str]:
+    if result.best.resources_id == result.seed.resources_id:
+        yield "No candidate beat the seed, so the texts are unchanged."
+    for name, text in result.best.resources.items():
+        old, file = result.seed.resources[name].splitlines(), result.best.files[name]
+        diff = difflib.unified_diff(old, text.splitlines(), file, f"best/{file}", n=1, lineterm="")
+        lines = list(diff)
+        for line in lines[:DIFF_LINES]:
+            yield line if len(line) <= DIFF_COLUMNS else line[:DIFF_COLUMNS] + " [...]"
+        if len(lines) > DIFF_LINES:
+            yield f"[{len(lines) - DIFF_LINES:,} more lines of this diff]"
+
+
+def _print(console: Console, text: str, style: str = "") -> None:
+    console.print(Text(plain(text), style), soft_wrap=True)

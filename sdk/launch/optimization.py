@@ -1,0 +1,123 @@
+"""`rollyard.optimize`: an optimization, with the service that it needs."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rollyard.datasets import load_splits
+from rollyard.job import Job, load_job
+from rollyard.launch.service import open_service
+from rollyard.loop_thread import run_blocking
+from rollyard.models.events import Progress
+from rollyard.models.optimization import OptimizationPlan, OptimizationResult
+from rollyard.models.runs import Run
+from rollyard.optimizer.run.optimization import Ending, Optimization
+from rollyard.optimizer.run.outputs import check_writable, default_out
+from rollyard.optimizer.run.planning import check_job, prepare
+
+log = logging.getLogger(__name__)
+
+Source = str | Path | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What is known before anything is spent. A dry run of a new job has no `run`."""
+
+    plan: OptimizationPlan
+    run: Run | None
+    resumed: bool
+    url: str
+    slots: int
+
+
+@dataclass(frozen=True)
+class Options:
+    out: Path
+    server: str | None = None
+    workers: int | None = None
+    slots: int | None = None
+    function: Callable[..., Any] | None = None
+    fresh: bool = False
+    dry_run: bool = False
+
+
+async def run_optimization(
+    job: Job,
+    options: Options,
+    opened: Callable[[Opening], None],
+    show: Callable[[Progress], None],
+) -> Ending | None:
+    """None after a dry run."""
+    check_job(job)
+    splits = load_splits(job)
+    if not options.dry_run:
+        check_writable(options.out)
+    async with open_service(
+        job,
+        server=options.server,
+        # A worker would take what a killed run left in the queue, and a dry run spends nothing.
+        workers=0 if options.dry_run else options.workers,
+        slots=options.slots,
+        function=options.function,
+    ) as service:
+        prepared = await prepare(job, splits, service.client, service.agent_version)
+        if function := options.function:
+            prepared.plan.agent = f"the function {getattr(function, '__name__', 'given')}"
+        optimization = Optimization(prepared, service.client, options.out)
+        await optimization.check(fresh=options.fresh, embedded=options.server is None)
+        run = optimization.resumed if options.dry_run else await optimization.start()
+        resumed = optimization.resumed is not None
+        opened(Opening(prepared.plan, run, resumed, service.url, service.slots))
+        if run is None or options.dry_run:
+            return None
+        return await optimization.run(run, max(1, service.slots), show)
+
+
+def optimize(
+    job: Source,
+    *,
+    agent: Callable[..., Any] | None = None,
+    train: Iterable[Mapping[str, Any]] | None = None,
+    val: Iterable[Mapping[str, Any]] | None = None,
+    test: Iterable[Mapping[str, Any]] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    server: str | None = None,
+    workers: int | None = None,
+    slots: int | None = None,
+    fresh: bool = False,
+    progress: Callable[[Progress], None] | None = None,
+) -> OptimizationResult:
+    """Does what `rollyard optimize` does, and returns what it writes to result.json.
+
+    `job` is a job file or a mapping of the same keys, and `overrides` maps dotted keys to values.
+    `agent`, `train`, `val` and `test` take the place of the job's own. `progress` is called about
+    once a second, on another thread. An interrupt stops the run; calling again resumes it.
+    """
+    if isinstance(job, Mapping) and callable(job.get("agent")):
+        agent = agent or job["agent"]
+        job = {key: value for key, value in job.items() if key != "agent"}
+    tasks = {"data.train": train, "data.val": val, "data.test": test}
+    changes = {key: list(rows) for key, rows in tasks.items() if rows is not None}
+    loaded = load_job(job, {**(overrides or {}), **changes, **({"agent": None} if agent else {})})
+    folder = default_out(loaded) if out is None else Path(out)
+    options = Options(folder, server, workers, slots, agent, fresh)
+    told: set[str] = set()
+
+    def show(state: Progress) -> None:
+        for reason in state.waiting:
+            if (topic := reason.partition(":")[0]) not in told:
+                told.add(topic)
+                log.warning(reason)
+        if progress:
+            progress(state.model_copy())
+
+    def opened(opening: Opening) -> None:
+        log.info("%s Dashboard: %s", opening.plan.power, opening.url)
+
+    ending = run_blocking(run_optimization(loaded, options, opened, show))
+    assert ending is not None
+    return ending.result

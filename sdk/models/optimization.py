@@ -1,0 +1,74 @@
+"""`Run.plan` and `Run.result` of an optimization. The result is also result.json."""
+
+from typing import Any
+
+from pydantic import Field
+
+from rollyard.models.base import Reply
+from rollyard.models.events import Verdict
+from rollyard.models.runs import Total
+
+KIND = "optimize"
+
+
+class RoleEstimate(Reply):
+    """A guess made before the run. What cannot be guessed is null, never 0."""
+
+    model: str | None = None
+    calls: int | None = None
+    tokens_in: int | None = None
+    tokens_out: int | None = None
+    usd: float | None = None
+
+
+class OptimizationPlan(Reply):
+    """`budget` and the figures that follow from it are those of the run's first start."""
+
+    name: str
+    algorithm: str
+    summary: str
+    agent: str
+    seed_resources_id: str
+    editable: list[str]
+    frozen: list[str]
+    tasks: dict[str, int]
+    repeats: int
+    budget: dict[str, int | float]
+    search_rollouts: int | None
+    test_rollouts: int
+    spare_rollouts: int = Field(description="Kept for attempts that are lost or tried again.")
+    estimates: dict[str, RoleEstimate]
+    power: str
+    caveats: list[str]
+    gate: dict[str, Any]
+    identity: dict[str, Any] = Field(description="What a resume must find unchanged.")
+
+
+class Version(Reply):
+    """`files` are the names of its texts in an output folder."""
+
+    resources: dict[str, str]
+    resources_id: str
+    val: float | None
+    candidate: int
+    files: dict[str, str]
+
+
+class OptimizationResult(Reply):
+    """`complete` is false while test rollouts are missing. Running the job again adds them."""
+
+    schema_version: int = 1
+    run_id: str
+    name: str
+    algorithm: str
+    complete: bool
+    stop_reason: str
+    rollouts_used: int
+    usd: float | None = Field(description="Null if a model has no price, or no cost is known.")
+    usage: dict[str, Total]
+    seconds: float
+    seed: Version
+    best: Version
+    test: Verdict
+    search: dict[str, Any]
+    also: dict[str, dict[str, str]] = Field({}, description="Other versions' texts, by folder.")
