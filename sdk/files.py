@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Literal, TextIO
 
 from rollyard.errors import InputError
 
@@ -83,8 +83,14 @@ def _tidy(text: str) -> str:
     return re.sub(r"\r\r\n|\r\n?", "\n", text.lstrip("\ufeff")).removesuffix("\x1a")
 
 
+def unfenced(text: str) -> str:
+    """Data that was pasted from a chat, without its code fence. Lines keep their numbers."""
+    fenced = re.fullmatch(r"(\s*)```\w* *(\n.*\n)```\s*", text, re.DOTALL)
+    return fenced[1] + fenced[2] if fenced else text
+
+
 def read_json(path: str | Path) -> Any:
-    return parse_json(read_text(path), shown(path))
+    return parse_json(unfenced(read_text(path)), shown(path))
 
 
 def parse_json(text: str, name: str, first_line: int = 1) -> Any:
@@ -94,12 +100,15 @@ def parse_json(text: str, name: str, first_line: int = 1) -> Any:
     except json.JSONDecodeError as error:
         place = f"{name}, line {first_line + error.lineno - 1}, column {error.colno}"
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
-        raise InputError(
-            f"{place}: not valid JSON: {cause}. Check the quotes, commas and brackets there."
-        ) from None
+        fix = "Check the quotes, commas and brackets there."
+        if text.startswith(("//", "/*", "#"), error.pos):
+            fix = "Remove the comment."
+        elif text.startswith(("}", "]"), error.pos) and text[: error.pos].rstrip().endswith(","):
+            fix = "Remove the comma after the last item."
+        raise InputError(f"{place}: not valid JSON: {cause}. {fix}") from None
     except (ValueError, RecursionError) as error:
         place = name if "\n" in text.strip() else f"{name}, line {first_line}"
-        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
         raise InputError(f"{place}: the JSON cannot be used: {cause}.") from None
 
 
@@ -118,9 +127,13 @@ def replacing(path: str | Path) -> Iterator[TextIO]:
     target = Path(os.path.realpath(path))
     draft = target.parent / f".{uuid.uuid4().hex}.tmp"
     try:
+        if Path(path).exists() and not Path(path).is_file():
+            # A pipe or a device must be written to, not replaced.
+            with _open(Path(path), "w") as stream:
+                yield stream
+            return
         target.parent.mkdir(parents=True, exist_ok=True)
-        # A lone surrogate has no UTF-8 form. Its escape is also the right one inside JSON.
-        with draft.open("x", encoding="utf-8", errors="backslashreplace", newline="") as stream:
+        with _open(draft, "x") as stream:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
@@ -132,6 +145,11 @@ def replacing(path: str | Path) -> Iterator[TextIO]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def _open(path: Path, mode: Literal["w", "x"]) -> TextIO:
+    # A lone surrogate has no UTF-8 form. Its escape is also the right one inside JSON.
+    return path.open(mode, encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def write_text(path: str | Path, text: str) -> None:

@@ -1,5 +1,6 @@
 """From the lines of a spreadsheet or of delimited text to a header and rows."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,6 +9,8 @@ from rollyard.datasets.table import Names, Row, Table
 from rollyard.errors import InputError
 
 SAMPLE_LINES = 200
+
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
 
 
 class Line(NamedTuple):
@@ -73,18 +76,29 @@ def to_table(name: str, lines: Sequence[Line], names: Names, delimiter: str | No
             _check_length(line, header, delimiter, place)
         cells = line.cells + [""] * (header.extent - len(line.cells))
         # Files joined end to end repeat their header.
-        if len(named) > 1 and cells[0].lstrip("\ufeff") == header.cells[0]:
-            if cells[1:] == header.cells[1:]:
-                continue
+        if len(named) > 1 and [cells[0].lstrip("\ufeff"), *cells[1:]] == header.cells:
+            continue
         for index in (*unnamed, *range(header.extent, line.extent)):
             # pandas and R write their row numbers first, under no name.
             if cells[index].strip() and not (index == 0 and cells[0].isdigit()):
                 raise InputError(
                     f"{place}: column {index + 1} has a value, but no name in the header "
-                    f"({unit} {header.number}). Name the column, or remove it."
+                    f"({unit} {header.number}). Keep one header row, with a name for each column."
                 )
         rows.append(Row(dict(zip(columns, (cells[i] for i in named), strict=True)), place))
+    _refuse_total(rows)
     return Table(name, columns, rows, delimiter)
+
+
+def _refuse_total(rows: Sequence[Row]) -> None:
+    """A last row of sums has a gap where every other row has a value, which a real row has not."""
+    if len(rows) < 2:
+        return
+    first, *others = rows[-1].cells.items()
+    if _TOTAL.fullmatch(first[1].strip()) and any(
+        not cell and all(row.cells[column] for row in rows[:-1]) for column, cell in others
+    ):
+        raise InputError(f"{rows[-1].place}: this looks like a row of totals. Remove it.")
 
 
 def _check_length(line: Line, header: Line, delimiter: str, place: str) -> None:

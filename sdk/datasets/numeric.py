@@ -15,6 +15,8 @@ def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 
 
 _WITH_MARK = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+# The typographic minus, and the full-width forms that East Asian keyboards give.
+_PLAIN = {ord("−"): "-"} | {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}
 _TRUTH = {"true": Decimal(1), "false": Decimal(0)}
 
 
@@ -43,7 +45,7 @@ def numbers(table: Table, column: str) -> list[Decimal | None]:
             values.append(next(iter(found.values())) if found else None)
         elif len(settled) == 1:
             values.append(found[next(iter(settled))])
-        elif usual and "," not in cell and "," not in settled:
+        elif usual and "," not in str(cell) and "," not in settled:
             values.append(found[usual])
         else:
             low, high = sorted((f"{value.normalize():f}" for value in found.values()), key=Decimal)
@@ -59,7 +61,7 @@ def _readings(cell: Any) -> dict[str, Decimal]:
     if isinstance(cell, int | float):
         value = Decimal(cell if isinstance(cell, int) else repr(cell))
         return dict.fromkeys(_WITH_MARK, value) if math.isfinite(value) else {}
-    text = " ".join(str(cell).split()).replace("−", "-").removeprefix("'")
+    text = " ".join(str(cell).translate(_PLAIN).split()).removeprefix("'")
     if text.casefold() in _TRUTH:
         return dict.fromkeys(_WITH_MARK, _TRUTH[text.casefold()])
     exponent = -2 if text.endswith("%") else 0

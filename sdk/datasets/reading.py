@@ -10,7 +10,7 @@ from rollyard.datasets.delimited import read_delimited
 from rollyard.datasets.table import Names, Table
 from rollyard.datasets.workbook import read_workbook
 from rollyard.errors import InputError
-from rollyard.files import decode, read_bytes, shown
+from rollyard.files import decode, read_bytes, shown, unfenced
 
 
 def read_table(path: str | Path, known: Iterable[str] = ()) -> Table:
@@ -49,10 +49,10 @@ def _parse(data: bytes, name: str, suffix: str, names: Names, sheet: str | None)
         return read_workbook(data, name, names, sheet)
     if suffix == ".parquet" or (data.startswith(b"PAR1") and data.endswith(b"PAR1")):
         return records.to_table(name, records.parquet_records(data, name), names)
-    text = decode(data, name)
+    text = unfenced(decode(data, name))
     if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text):
         found = list(records.json_records(text, name))
         if suffix == ".json":
-            found = records.unwrapped(found, name)
+            found = records.unwrapped(found, name, names)
         return records.to_table(name, found, names)
     return read_delimited(text, name, names, "\t" if suffix in (".tsv", ".tab") else ",")

@@ -69,20 +69,20 @@ def json_records(text: str, name: str) -> Iterator[Placed]:
     return _objects(text, name, start)
 
 
-def unwrapped(records: list[Placed], name: str) -> list[Placed]:
+def unwrapped(records: list[Placed], name: str, names: Names) -> list[Placed]:
     """The rows of `{"data": [...]}`, as many exports are shaped."""
-    if len(records) == 1 and isinstance(records[0][0], dict):
-        arrays = [
-            value
-            for value in records[0][0].values()
-            if isinstance(value, list) and value and all(isinstance(row, dict) for row in value)
-        ]
-        if len(arrays) == 1:
-            return numbered(arrays[0], name)
-        if arrays or all(isinstance(value, dict | list) for value in records[0][0].values()):
-            raise InputError(
-                f"{name}: it is unclear where the rows are. Save one array of objects."
-            )
+    outer = records[0][0] if len(records) == 1 else None
+    if not isinstance(outer, dict):
+        return records
+    arrays = [
+        value
+        for value in outer.values()
+        if isinstance(value, list) and value and all(isinstance(row, dict) for row in value)
+    ]
+    if len(arrays) == 1 and names.count(arrays[0][0]) >= names.count(outer):
+        return numbered(arrays[0], name)
+    if all(isinstance(value, dict | list) for value in outer.values()):
+        raise InputError(f"{name}: it is unclear where the rows are. Save one array of objects.")
     return records
 
 

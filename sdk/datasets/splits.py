@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from rollyard.datasets import dividing
+from rollyard.datasets.columns import asking_columns, role_names
 from rollyard.datasets.reading import read_table, table_from_rows
 from rollyard.datasets.table import Table
-from rollyard.datasets.tasks import Entry, Task, read_entries, role_names
+from rollyard.datasets.tasks import Entry, Task, read_entries
 from rollyard.errors import InputError
 from rollyard.job import Job
 from rollyard.job.agent import required_columns
@@ -58,7 +59,7 @@ def load_splits(job: Job, need: Collection[str] = SPLITS) -> Splits:
     leaked = _overlap(entries, job.data.allow_overlap)
     too_small = _too_small(tasks["test"])
     unreviewed = _unreviewed([e for split in need for e in entries[split]], job)
-    caveats = (leaked, too_small, unreviewed, _shared_clusters(entries))
+    caveats = (leaked, too_small, unreviewed, _shared_clusters(entries), _near_names(entries))
     return Splits(
         train=tasks["train"],
         val=tasks["val"],
@@ -72,29 +73,33 @@ def load_splits(job: Job, need: Collection[str] = SPLITS) -> Splits:
 
 def _read(job: Job) -> dict[str, list[Entry]]:
     data = job.data
-    if data.file is None:
-        return {
-            split: [] if getattr(data, split) is None else _source(job, split)[1]
-            for split in SPLITS
-        }
-    table, entries = _source(job, "file")
+    needed = [*required_columns(job.agent), *data.columns]
+    tables = _tables(job, needed)
+    asking = asking_columns(list(tables.values()), data, needed)
+    entries = {key: read_entries(table, data, needed, asking) for key, table in tables.items()}
+    if "file" not in tables:
+        return {split: entries.get(split, []) for split in SPLITS}
     if isinstance(data.split, str):
-        return dividing.by_column(entries, table, data.split)
-    _check_ids(entries)
-    return dividing.by_shares(entries, table.name, data.split or DEFAULT_SHARES, data.seed)
+        return dividing.by_column(entries["file"], tables["file"], data.split)
+    _check_ids(entries["file"])
+    shares = data.split or DEFAULT_SHARES
+    return dividing.by_shares(entries["file"], tables["file"].name, shares, data.seed)
 
 
-def _source(job: Job, key: str) -> tuple[Table, list[Entry]]:
-    data, source = job.data, getattr(job.data, key)
-    needed = required_columns(job.agent)
-    known = [*role_names(data).values(), *needed]
-    if isinstance(data.split, str):
-        known.append(data.split)
-    if isinstance(source, str):
-        table = read_table(locate(job.folder, source), known)
-    else:
-        table = table_from_rows(source, f"data.{key}", known)
-    return table, read_entries(table, data, needed)
+def _tables(job: Job, needed: Sequence[str]) -> dict[str, Table]:
+    known = [*role_names(job.data).values(), *needed]
+    if isinstance(job.data.split, str):
+        known.append(job.data.split)
+    tables = {}
+    for key in ("file", *SPLITS):
+        source = getattr(job.data, key)
+        if isinstance(source, str):
+            tables[key] = read_table(locate(job.folder, source), known)
+        elif source is not None:
+            tables[key] = table_from_rows(source, f"data.{key}", known)
+        # The first file decides how the others' columns are spelled.
+        known += tables[key].columns if key in tables else []
+    return tables
 
 
 def _check_ids(entries: Sequence[Entry]) -> None:
@@ -163,3 +168,14 @@ def _shared_clusters(entries: dict[str, list[Entry]]) -> str | None:
         f"{len(shared)} test cluster(s) also have tasks in train or val, "
         "so the gain may not carry over to new clusters."
     )
+
+
+def _near_names(entries: dict[str, list[Entry]]) -> str | None:
+    for role in ("category", "cluster"):
+        spellings: dict[str, str] = {}
+        for entry in (entry for split in SPLITS for entry in entries[split]):
+            name = getattr(entry.task, role) or ""
+            first = spellings.setdefault(name.casefold().rstrip(".") or name, name)
+            if first != name:
+                return f"{entry.place}: the {role} {name!r} is counted apart from {first!r}."
+    return None

@@ -5,14 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rollyard.datasets.columns import check_needed, find_roles, is_accepted
 from rollyard.datasets.numeric import numbers
 from rollyard.datasets.table import Row, Table, blank
 from rollyard.errors import InputError
-from rollyard.job.data import ROLES, DataSettings
+from rollyard.job.data import DataSettings
 from rollyard.models.encoding import digest, dumps
-
-ACCEPTED = frozenset({"accepted", "accept", "approved", "ok", "yes", "true", "1"})
-_NOT_ACCEPTED = frozenset({"rejected", "reject", "pending", "draft", "no", "false", "0", ""})
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,20 +35,12 @@ class Entry:
     accepted: bool
 
 
-def role_names(data: DataSettings) -> dict[str, str]:
-    """The name of the column to look for, for each role that is not turned off."""
-    return {role: getattr(data, role) or role for role in ROLES if getattr(data, role) is not False}
-
-
-def read_entries(table: Table, data: DataSettings, needed: Sequence[str] = ()) -> list[Entry]:
-    """`needed` are the columns that the agent is known to read."""
-    roles = _roles(table, data)
-    _check_needed(table, needed, roles)
+def read_entries(
+    table: Table, data: DataSettings, needed: Sequence[str], asking: set[str]
+) -> list[Entry]:
+    roles = find_roles(table, data)
+    check_needed(table, needed, roles)
     weights = _weights(table, roles.get("weight"))
-    # Where the agent's columns are known, no other can tell two tasks apart.
-    asking = set(needed) - {"expected"} or set(table.columns) - set(roles.values())
-    if isinstance(data.split, str):
-        asking.discard(data.split)
     entries = []
     for number, (row, weight) in enumerate(zip(table.rows, weights, strict=True), 1):
         cells = {role: row.cells.get(column) for role, column in roles.items()}
@@ -64,49 +54,13 @@ def read_entries(table: Table, data: DataSettings, needed: Sequence[str] = ()) -
             cluster=_name(cells.get("cluster")),
             weight=weight,
         )
-        accepted = "review" not in roles or _verdict(cells["review"]) in ACCEPTED
+        accepted = "review" not in roles or is_accepted(cells["review"])
         entries.append(Entry(task, row.place, _content(row, asking), accepted))
     return entries
 
 
-def _roles(table: Table, data: DataSettings) -> dict[str, str]:
-    roles = {}
-    for role, column in role_names(data).items():
-        if getattr(data, role):
-            table.require(column, fix=f"Correct data.{role} in the job.")
-        if column in table.columns:
-            roles[role] = column
-    if roles.get("expected", "expected") != "expected" and "expected" in table.columns:
-        raise InputError(
-            f"{table.name}: data.expected names {roles['expected']!r}, which would hide the "
-            "column 'expected' from the agent. Rename that column."
-        )
-    # Unless the job says otherwise, a `review` column of free text is the customer's review.
-    if "review" in roles and not data.review:
-        verdicts = [_verdict(row.cells.get("review")) for row in table.rows]
-        if not ACCEPTED.intersection(verdicts) and not _NOT_ACCEPTED.issuperset(verdicts):
-            del roles["review"]
-    return roles
-
-
-def _check_needed(table: Table, needed: Sequence[str], roles: dict[str, str]) -> None:
-    for column in needed:
-        fix = "The agent's `input` names it, so correct one of the two."
-        if column == "expected":
-            column = roles.get(column, column)
-            fix = 'Name the column of right answers under [data], as in expected = "answer".'
-        table.require(column, fix=fix)
-        for row in table.rows:
-            value = row.cells.get(column)
-            if value is None or (column == roles.get("expected") and blank(value)):
-                raise InputError(
-                    f"{row.place}: the agent needs {column}, which is empty. Fill it in, or "
-                    "remove the row."
-                )
-
-
 def _weights(table: Table, column: str | None) -> list[float | None]:
-    if column is None:
+    if column is None or all(blank(row.cells.get(column)) for row in table.rows):
         return [None] * len(table.rows)
     other_use = "If the column is not the task's weight in the mean, set data.weight = false."
     try:
@@ -114,19 +68,16 @@ def _weights(table: Table, column: str | None) -> list[float | None]:
     except InputError as error:
         raise InputError(f"{error} {other_use}") from None
     for row, value in zip(table.rows, values, strict=True):
-        if value is not None and float(value) <= 0:
-            raise InputError(f"{row.place}: {column} is {value}, but must be above 0. {other_use}")
-    return [1.0 if value is None else float(value) for value in values]
+        if value is None or float(value) <= 0:
+            found = "empty" if value is None else value
+            raise InputError(f"{row.place}: {column} is {found}, but must be above 0. {other_use}")
+    return [float(value or 0) for value in values]
 
 
 def _name(value: Any) -> str | None:
     if blank(value):
         return None
-    return value.strip() if isinstance(value, str) else dumps(value)
-
-
-def _verdict(value: Any) -> str:
-    return (_name(value) or "").casefold()
+    return unicodedata.normalize("NFC", value.strip()) if isinstance(value, str) else dumps(value)
 
 
 def _content(row: Row, asking: set[str]) -> str:

@@ -4,21 +4,29 @@ import datetime
 import io
 import re
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 from rollyard.datasets.grid import Line, to_table
 from rollyard.datasets.table import Names, Table
 from rollyard.errors import InputError
 
-Sheets = dict[str, list[tuple[Any, ...]]]
+
+class Sheet(NamedTuple):
+    rows: list[tuple[Any, ...]]
+    # The first column, first row, last column and last row of each merged range, from 1.
+    merged: list[Any]
+
+    def has_formulas(self) -> bool:
+        return any(cell.data_type == "f" for row in self.rows for cell in row)
 
 
 def read_workbook(data: bytes, name: str, names: Names, sheet: str | None) -> Table:
-    values = _load(data, name, sheet, formulas=False)
-    formulas = _load(data, name, sheet, formulas=True)
+    written = results = _load(data, name, sheet, formulas=True)
+    if any(each.has_formulas() for each in written.values()):
+        results = _load(data, name, sheet, formulas=False)
     sheets = {
-        title: _lines(rows, formulas[title], f"{name}, sheet {title!r}")
-        for title, rows in values.items()
+        title: _lines(results[title], written[title], f"{name}, sheet {title!r}")
+        for title in written
     }
     used = [title for title, lines in sheets.items() if any(line.filled for line in lines)]
     if len(used) > 1:
@@ -36,7 +44,7 @@ def _has_header(lines: list[Line], names: Names) -> bool:
     return any(names.count(line.cells) for line in lines[:30])
 
 
-def _load(data: bytes, name: str, sheet: str | None, *, formulas: bool) -> Sheets:
+def _load(data: bytes, name: str, sheet: str | None, *, formulas: bool) -> dict[str, Sheet]:
     import openpyxl
 
     try:
@@ -51,7 +59,7 @@ def _load(data: bytes, name: str, sheet: str | None, *, formulas: bool) -> Sheet
                 if named or (sheet is None and each.sheet_state == "visible"):
                     # Some programs record a wrong size, and rows past it would be lost.
                     each.reset_dimensions()
-                    sheets[each.title] = list(each.iter_rows())
+                    sheets[each.title] = Sheet(list(each.iter_rows()), _merged(each))
     except Exception as error:  # A damaged archive fails in zipfile, XML or openpyxl, in any way.
         raise InputError(
             f"{name}: not a workbook that can be read ({error}). Save it as .xlsx or CSV."
@@ -61,9 +69,18 @@ def _load(data: bytes, name: str, sheet: str | None, *, formulas: bool) -> Sheet
     return sheets
 
 
-def _lines(values: list[tuple[Any, ...]], formulas: list[tuple[Any, ...]], name: str) -> list[Line]:
+def _merged(sheet: Any) -> list[Any]:
+    from openpyxl.utils import range_boundaries
+
+    # Only the mode that builds every cell of a sheet, used or not, has a public list of these.
+    with sheet._get_source() as source:
+        ranges = re.findall(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"', source.read())
+    return [range_boundaries(found.decode("ascii")) for found in ranges]
+
+
+def _lines(results: Sheet, formulas: Sheet, name: str) -> list[Line]:
     lines = []
-    for number, (row, written) in enumerate(zip(values, formulas, strict=True), 1):
+    for number, (row, written) in enumerate(zip(results.rows, formulas.rows, strict=True), 1):
         for cell, source in zip(row, written, strict=True):
             if source.data_type == "f" and cell.value is None and cell.data_type != "str":
                 raise InputError(
@@ -75,6 +92,12 @@ def _lines(values: list[tuple[Any, ...]], formulas: list[tuple[Any, ...]], name:
                     f"{name}, cell {source.coordinate}: the formula gives {cell.value}. Mend it."
                 )
         lines.append(Line(number, [_text(cell) for cell in row]))
+    # A cell that is merged down over several rows belongs to each of them.
+    for column, top, _, bottom in results.merged:
+        for line in lines[top:bottom]:
+            if line.filled and column <= len(lines[top - 1].cells):
+                line.cells.extend([""] * (column - len(line.cells)))
+                line.cells[column - 1] = lines[top - 1].cells[column - 1]
     return lines
 
 

@@ -38,6 +38,7 @@ class DataSettings(Request):
     split: list[Number] | Title | None = None
     seed: Count = 0
 
+    columns: list[Title] = []
     id: Column = None
     expected: Column = None
     category: Column = None

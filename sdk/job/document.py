@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rollyard.errors import InputError
-from rollyard.files import SCHEMA_VERSION, parse_json, read_text, shown
+from rollyard.files import SCHEMA_VERSION, parse_json, read_text, shown, unfenced
 
 # What a line that TOML refuses may show, and the fix for it. The first that matches is given.
 _FIXES = (
@@ -25,7 +25,7 @@ _FIXES = (
 
 def read_document(path: str | Path) -> dict[str, Any]:
     """A TOML or JSON file of settings."""
-    name, text = shown(path), read_text(path)
+    name, text = shown(path), unfenced(read_text(path))
     if Path(path).suffix.lower() in (".yaml", ".yml"):
         raise InputError(f"{name}: YAML is not read. Write the settings as TOML or JSON.")
     if text.lstrip().startswith("{"):

@@ -1,0 +1,85 @@
+"""Which column plays which part in a task."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rollyard.datasets.table import Table, blank
+from rollyard.errors import InputError
+from rollyard.job.data import ROLES, DataSettings
+
+_ACCEPTED = frozenset({"accepted", "accept", "approved", "ok", "yes", "true", "1"})
+_NOT_ACCEPTED = frozenset({"rejected", "reject", "pending", "draft", "no", "false", "0", ""})
+
+
+def role_names(data: DataSettings) -> dict[str, str]:
+    """The name of the column to look for, for each role that is not turned off."""
+    return {role: getattr(data, role) or role for role in ROLES if getattr(data, role) is not False}
+
+
+def find_roles(table: Table, data: DataSettings) -> dict[str, str]:
+    """The column of each role that the table has."""
+    roles = {}
+    for role, column in role_names(data).items():
+        if getattr(data, role):
+            table.require(column, fix=f"Correct data.{role} in the job.")
+        if column in table.columns:
+            roles[role] = column
+    if roles.get("expected", "expected") != "expected" and "expected" in table.columns:
+        raise InputError(
+            f"{table.name}: data.expected names {roles['expected']!r}, which would hide the "
+            "column 'expected' from the agent. Rename that column."
+        )
+    # Unless the job says otherwise, a `review` column of free text is a customer's review.
+    if "review" in roles and not data.review:
+        verdicts = [_verdict(row.cells.get("review")) for row in table.rows]
+        recognised = sum(verdict in _ACCEPTED | _NOT_ACCEPTED for verdict in verdicts)
+        if recognised * 2 < len(verdicts):
+            del roles["review"]
+    return roles
+
+
+def is_accepted(review: Any) -> bool:
+    return _verdict(review) in _ACCEPTED
+
+
+def _verdict(review: Any) -> str:
+    return "" if blank(review) else str(review).strip().casefold()
+
+
+def check_needed(table: Table, needed: Sequence[str], roles: dict[str, str]) -> None:
+    """Every row must have the columns that the agent is known to read."""
+    for column in needed:
+        fix = "The job says that the agent reads it, so correct one of the two."
+        if column == "expected":
+            column = roles.get(column, column)
+            fix = 'Name the column of right answers under [data], as in expected = "answer".'
+        table.require(column, fix=fix)
+        for row in table.rows:
+            value = row.cells.get(column)
+            if value is None or (column == roles.get("expected") and blank(value)):
+                raise InputError(
+                    f"{row.place}: the agent needs {column}, which is empty. Fill it in, or "
+                    "remove the row."
+                )
+
+
+def asking_columns(tables: Sequence[Table], data: DataSettings, needed: Sequence[str]) -> set[str]:
+    """The columns that make up a task's question: those the agent reads, else all without a role.
+
+    When the job does not say what the agent reads, every split must have the columns of the first.
+    Otherwise the gap would show only in the final test, with the budget spent.
+    """
+    if not tables:
+        return set()
+    first, *others = tables
+    roles = find_roles(first, data)
+    answers = {"expected", roles.get("expected")}
+    if declared := set(needed) - answers:
+        return declared
+    asking = set(first.columns) - {*roles.values(), str(data.split)}
+    for column in first.columns:
+        if column in asking | answers and all(column in row.cells for row in first.rows):
+            fix = f"{first.name} has it. Add it, or list what the agent reads in data.columns."
+            for table in others:
+                table.require(column, fix=fix)
+    return asking

@@ -1,0 +1,1 @@
+"""What `rollyard init` writes."""
