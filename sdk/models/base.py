@@ -23,13 +23,11 @@ Wait = Annotated[Number, Field(ge=0)]
 class Request(BaseModel):
     """An unknown key in a request is a typing mistake, so it is refused."""
 
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+    model_config = ConfigDict(extra="forbid")
 
 
 class Reply(BaseModel):
     """An unknown key in a reply comes from a newer server, so it is ignored."""
-
-    model_config = ConfigDict(defer_build=True)
 
 
 T = TypeVar("T")

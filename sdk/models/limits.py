@@ -16,6 +16,8 @@ class Limits(Reply):
     spans_per_attempt: PositiveInt = 10_000
     rollouts_per_request: PositiveInt = 10_000
     json_depth: PositiveInt = 64
+    # Parsed, a request full of tiny values takes twenty times its size in memory.
+    json_values: PositiveInt = 2_500_000
     queued: PositiveInt = 1_000_000
 
 

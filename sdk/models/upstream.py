@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from rollyard.models.base import Duration, Number, Request, Title, Usd
+from rollyard.models.encoding import digest
 
 
 class ModelSpec(Request):
@@ -35,6 +36,10 @@ class ModelSpec(Request):
         """Only what was configured: some models refuse `max_tokens` and `temperature`."""
         named = {"max_tokens": self.max_tokens, "temperature": self.temperature}
         return {key: value for key, value in named.items() if value is not None} | self.parameters
+
+    def fingerprint(self) -> str:
+        """Hashes what can change a reply. An address, a key, a price or a limit cannot."""
+        return digest(self.protocol, self.model, self.request_parameters())
 
     def cost(self, tokens_in: int, tokens_out: int) -> float | None:
         """Dollars, or None when the model has no price."""

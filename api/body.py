@@ -1,0 +1,124 @@
+"""Reads a request's body, and refuses it the moment it passes a limit."""
+
+import zlib
+from array import array
+from collections.abc import Iterator
+from itertools import accumulate
+
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive
+
+from rollyard.errors import Invalid, TooLarge
+from rollyard.models.limits import Limits, describe
+
+PIECE_BYTES = 256 * 1024
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1, as signed bytes
+
+
+class JsonGauge:
+    """Measures the shape of JSON piece by piece, before a parser builds any of it.
+
+    `items` names the limit on the objects in the body's list, for `{"rollouts": [...]}` and the
+    like. All the work is in bytes' own methods, since a Python loop would take seconds.
+    """
+
+    def __init__(self, limits: Limits, items: str | None = None):
+        self._limits = limits
+        self._items_limit = items
+        self._in_string = False
+        self._escaped = False
+        self._depth = 0
+        self._values = 0
+        self._items = -1  # the list itself is counted once
+
+    def feed(self, piece: bytes) -> None:
+        if not piece:
+            return
+        # JSON has no raw NUL. Python's parser would take it for UTF-16, which this cannot measure.
+        if b"\0" in piece:
+            raise Invalid("The body is not JSON in UTF-8: it holds a NUL byte.")
+        structure = self._outside_strings(piece)
+        steps = array("b", structure.translate(_STEPS, b","))
+        depths = list(accumulate(steps, initial=self._depth))
+        self._depth = depths[-1]
+        self._values += structure.count(b",") + steps.count(1)
+        limits = self._limits
+        if max(depths) > limits.json_depth:
+            raise Invalid(
+                f"The JSON is nested too deep; {describe('json_depth', limits.json_depth)}."
+            )
+        if self._values > limits.json_values:
+            raise TooLarge(
+                f"The JSON has too many values; {describe('json_values', limits.json_values)}."
+            )
+        if name := self._items_limit:
+            self._items += depths[1:].count(2)
+            if self._items > getattr(limits, name):
+                what = name.partition("_")[0]
+                raise TooLarge(
+                    f"The request has too many {what}; {describe(name, getattr(limits, name))}."
+                )
+
+    def _outside_strings(self, piece: bytes) -> bytes:
+        piece = piece[self._escaped :].replace(b"\\\\", b"")
+        self._escaped = piece.endswith(b"\\")
+        parts = piece.replace(b'\\"', b"").translate(None, _NOT_STRUCTURE).split(b'"')
+        outside = b"".join(parts[self._in_string :: 2])
+        self._in_string ^= len(parts) % 2 == 0
+        return outside
+
+
+class _Inflater:
+    """Decompresses gzip in pieces, so that a small body cannot unfold all at once."""
+
+    def __init__(self) -> None:
+        self._stream = zlib.decompressobj(zlib.MAX_WBITS | 16)
+
+    def pieces(self, data: bytes) -> Iterator[bytes]:
+        try:
+            while data:
+                if self._stream.eof:
+                    self._stream = zlib.decompressobj(zlib.MAX_WBITS | 16)
+                yield self._stream.decompress(data, PIECE_BYTES)
+                data = (
+                    self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
+                )
+        except zlib.error as error:
+            raise Invalid(f"The body is not gzip, though its header says so: {error}.") from None
+
+    def finish(self) -> None:
+        if not self._stream.eof:
+            raise Invalid("The gzip body is cut off.")
+
+
+async def read_body(
+    receive: Receive, headers: Headers, most: int, gauge: JsonGauge | None
+) -> bytes:
+    def check(size: int) -> None:
+        if size > most:
+            raise TooLarge(f"The request has too many bytes; {describe('request_bytes', most)}.")
+
+    check(int(headers.get("content-length", 0)))
+    encoding = headers.get("content-encoding", "identity").lower()
+    if encoding not in ("identity", "gzip"):
+        raise Invalid(f"Content-Encoding is {encoding[:40]!r}, but only gzip is understood.")
+    inflater = _Inflater() if encoding == "gzip" else None
+    pieces, received, size, more = [], 0, 0, True
+    while more:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        data, more = message.get("body", b""), message.get("more_body", False)
+        received += len(data)
+        check(received)
+        for piece in inflater.pieces(data) if inflater else (data,):
+            size += len(piece)
+            check(size)
+            if gauge:
+                gauge.feed(piece)
+            pieces.append(piece)
+    if inflater:
+        inflater.finish()
+    return b"".join(pieces)

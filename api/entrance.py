@@ -1,0 +1,97 @@
+"""What every request passes before it is routed: origin, token and limits, in that order."""
+
+import logging
+import time
+
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from rollyard.api.access import Gatekeeper, token_in, unknown_caller
+from rollyard.api.body import JsonGauge, read_body
+from rollyard.api.metrics import Metrics
+from rollyard.api.replies import refusal
+from rollyard.errors import ServiceError
+from rollyard.models.limits import Limits
+
+log = logging.getLogger("rollyard.api.requests")
+
+# Enough for a sign-in form.
+STRANGER_BYTES = 16 * 1024
+_REWRITTEN = (b"content-encoding", b"content-length", b"transfer-encoding")
+
+
+class Entrance:
+    def __init__(self, app: ASGIApp, gatekeeper: Gatekeeper, limits: Limits, metrics: Metrics):
+        self._app = app
+        self._gatekeeper = gatekeeper
+        self._limits = limits
+        self._metrics = metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        started, status = time.perf_counter(), 500
+
+        async def noting_status(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            try:
+                receive = _replaying(await self._admit(scope, receive), receive)
+            except ServiceError as error:
+                await refusal(error)(scope, receive, noting_status)
+            else:
+                await self._app(scope, receive, noting_status)
+        except ClientDisconnect:
+            status = 499
+        finally:
+            self._record(scope, status, time.perf_counter() - started)
+
+    async def _admit(self, scope: Scope, receive: Receive) -> bytes:
+        headers, path = Headers(scope=scope), scope["path"]
+        self._gatekeeper.check_origin(headers)
+        caller = scope["rollyard.caller"] = self._gatekeeper.identify(token_in(headers))
+        in_api = path.startswith("/v1/")
+        if in_api and caller is None:
+            raise unknown_caller()
+        # The API takes JSON whatever the header says, since `curl -d` calls it a form.
+        is_json = in_api and (path != "/v1/traces" or "json" in headers.get("content-type", ""))
+        gauge = JsonGauge(self._limits, _items_limit(path)) if is_json else None
+        most = self._limits.request_bytes if caller else STRANGER_BYTES
+        body = await read_body(receive, headers, most, gauge)
+        dropped = (*_REWRITTEN, b"content-type") if is_json else _REWRITTEN
+        scope["headers"] = [pair for pair in scope["headers"] if pair[0] not in dropped]
+        if is_json:
+            scope["headers"].append((b"content-type", b"application/json"))
+        return body
+
+    def _record(self, scope: Scope, status: int, seconds: float) -> None:
+        # The route's pattern, never the URL: that may hold a secret, and would swell the metrics.
+        route = getattr(scope.get("route"), "path", "unrouted")
+        self._metrics.request_ended(route, status, seconds)
+        level = logging.INFO if 400 <= status != 499 else logging.DEBUG
+        if log.isEnabledFor(level):
+            fields = {"route": route, "status": status, "seconds": round(seconds, 4)}
+            log.log(level, "request", extra={"fields": {"method": scope["method"], **fields}})
+
+
+def _items_limit(path: str) -> str | None:
+    if path == "/v1/rollouts":
+        return "rollouts_per_request"
+    return (
+        "spans_per_attempt"
+        if path.startswith("/v1/attempts/") and path.endswith("/spans")
+        else None
+    )
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    unread = [body]
+
+    async def replay() -> Message:
+        return {"type": "http.request", "body": unread.pop()} if unread else await receive()
+
+    return replay

@@ -1,0 +1,71 @@
+"""JSON replies, and errors as RFC 9457 problem documents."""
+
+import math
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from rollyard.errors import Invalid, ServiceError
+from rollyard.models.base import Problem
+from rollyard.models.encoding import dumps
+
+PROBLEM_TYPE = "application/problem+json"
+MISTAKES_SHOWN = 3
+
+
+def reply(content: Any = None, headers: Mapping[str, str] | None = None) -> Response:
+    """FastAPI's own encoding would validate the reply again, and fail on a lone surrogate."""
+    body = dumps({} if content is None else content)
+    return Response(body, headers=headers, media_type="application/json")
+
+
+def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+    body = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
+    return Response(dumps(body), status, headers, PROBLEM_TYPE)
+
+
+def refusal(error: ServiceError) -> Response:
+    headers = {"WWW-Authenticate": "Bearer"} if error.status == 401 else {}
+    if error.retry_after is not None:
+        headers["Retry-After"] = str(math.ceil(error.retry_after))
+    return problem(error.status, str(error), headers)
+
+
+def invalid(mistakes: Sequence[Any]) -> Invalid:
+    """Says where pydantic found a mistake, without echoing what may be large or secret."""
+    said = []
+    for mistake in mistakes[:MISTAKES_SHOWN]:
+        if mistake["type"] == "json_invalid":
+            cause, offset = mistake["ctx"]["error"], mistake["loc"][-1]
+            return Invalid(f"The body is not JSON: {cause}, at character {offset}.")
+        place = "".join(
+            f"[{part}]" if isinstance(part, int) else f".{part[:100]}" for part in mistake["loc"]
+        )
+        place = place.removeprefix(".body").removeprefix(".") or "the body"
+        cause = "there is no such key" if mistake["type"] == "extra_forbidden" else mistake["msg"]
+        said.append(f"{place}: {cause}")
+    more = len(mistakes) - len(said)
+    return Invalid("; ".join(said) + (f"; and {more:,} more." if more else "."))
+
+
+def handle_errors(app: FastAPI) -> None:
+    @app.exception_handler(ServiceError)
+    async def refused(_: Request, error: ServiceError) -> Response:
+        return refusal(error)
+
+    @app.exception_handler(RequestValidationError)
+    async def malformed(_: Request, error: RequestValidationError) -> Response:
+        return refusal(invalid(error.errors()))
+
+    @app.exception_handler(HTTPException)
+    async def unrouted(request: Request, error: HTTPException) -> Response:
+        detail = f"{request.method} {request.scope['path'][:200]}: {error.detail}."
+        return problem(error.status_code, detail, error.headers)
+
+    @app.exception_handler(Exception)
+    async def crashed(_: Request, error: Exception) -> Response:
+        return problem(500, f"The server met a {type(error).__name__}. Its log has the traceback.")

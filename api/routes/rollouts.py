@@ -1,0 +1,83 @@
+"""Queuing, awaiting, cancelling and reading rollouts."""
+
+import uuid
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+
+from rollyard.api.access import allow
+from rollyard.api.replies import reply
+from rollyard.api.routes.common import After, Limit, PathId, api_router, store_of, while_connected
+from rollyard.models.base import Id, Name, Page
+from rollyard.models.rollouts import (
+    Ids,
+    NewRollouts,
+    Rollout,
+    Rollouts,
+    Selection,
+    Spans,
+    WaitRequest,
+)
+from rollyard.models.states import Status
+from rollyard.store import listings, submissions
+
+router = api_router("rollouts")
+
+
+@router.post("/rollouts", response_model=Ids, dependencies=[allow()])
+async def submit_rollouts(request: Request, body: NewRollouts) -> Response:
+    """Queue rollouts, all or none. Give each an id, and the request is safe to repeat."""
+    for rollout in body.rollouts:
+        rollout.id = rollout.id or uuid.uuid4().hex
+    await store_of(request).write(submissions.submit, body.rollouts, body.fence)
+    return reply({"ids": [rollout.id for rollout in body.rollouts]})
+
+
+@router.post("/rollouts/wait", response_model=Rollouts, dependencies=[allow("read")])
+async def wait_for_rollouts(request: Request, body: WaitRequest) -> Response:
+    """A long poll of up to 300 s. The rollouts come in the order of `ids`, final or not."""
+    return reply({"rollouts": await while_connected(request, store_of(request).wait(body))})
+
+
+@router.post("/rollouts/cancel", dependencies=[allow()])
+async def cancel_rollouts(request: Request, body: Selection) -> Response:
+    """Cancel those that are not final. Their workers are told at the next heartbeat."""
+    await store_of(request).cancel(body)
+    return reply()
+
+
+@router.post("/rollouts/rerun", response_model=Ids, dependencies=[allow()])
+async def rerun_rollouts(request: Request, body: Selection) -> Response:
+    """Queue copies of errored or cancelled rollouts; of a run, the errored that have none yet."""
+    return reply(Ids(ids=await store_of(request).write(submissions.rerun, body)))
+
+
+@router.get("/rollouts", response_model=Page[Rollout], dependencies=[allow("read")])
+async def list_rollouts(
+    request: Request,
+    status: Status | None = None,
+    run_id: Id | None = None,
+    queue: Name | None = None,
+    tag: Annotated[str | None, Query(description="name=value")] = None,
+    newest_first: bool = False,
+    spans: bool = False,
+    after: After = None,
+    limit: Limit = 100,
+) -> Response:
+    only = listings.Filter(status and status.value, run_id, queue, tag)
+    return reply(
+        await store_of(request).read(
+            listings.listing, only, after, limit, newest_first=newest_first, with_spans=spans
+        )
+    )
+
+
+@router.get("/rollouts/{id}", response_model=Rollout, dependencies=[allow("read")])
+async def get_rollout(request: Request, id: PathId) -> Response:
+    return reply((await store_of(request).read(listings.get, [id]))[0])
+
+
+@router.get("/rollouts/{id}/spans", response_model=Spans, dependencies=[allow("read")])
+async def get_spans(request: Request, id: PathId) -> Response:
+    """The spans of the attempt that counts, or of the latest while there is none."""
+    return reply({"spans": await store_of(request).read(listings.spans_of, id)})

@@ -1,0 +1,92 @@
+"""The service itself: its settings, queues, health and housekeeping."""
+
+import asyncio
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST
+from sqlalchemy import select
+
+import rollyard
+from rollyard.api.access import allow
+from rollyard.api.replies import reply
+from rollyard.api.routes.common import api_router, store_of
+from rollyard.errors import Unavailable
+from rollyard.models.service import Info, Prune, Pruned, Queues, Upstream
+from rollyard.store import queues
+from rollyard.store.store import Store
+
+router = api_router("service")
+probes = APIRouter(tags=["service"])
+PROBE_SECONDS = 3
+
+
+@router.get("/info", response_model=Info, dependencies=[allow("read", "worker")])
+async def get_info(request: Request) -> Response:
+    store = store_of(request)
+    models = {
+        name: Upstream(
+            model=spec.model,
+            protocol=spec.protocol,
+            priced=spec.usd_per_mtok_in is not None,
+            fingerprint=spec.fingerprint(),
+        )
+        for name, spec in store.policy.models.items()
+    }
+    return reply(
+        Info(
+            version=rollyard.__version__,
+            database=store.database.engine.dialect.name,
+            redis=store.delivery.up if store.delivery else None,
+            lease_seconds=store.policy.lease_seconds,
+            limits=store.policy.limits,
+            models=models,
+        )
+    )
+
+
+@router.get("/queues", response_model=Queues, dependencies=[allow("read")])
+async def list_queues(request: Request) -> Response:
+    """Every queue that has work or a live worker."""
+    return reply(Queues(queues=await store_of(request).read(queues.states)))
+
+
+@router.post("/prune", response_model=Pruned, dependencies=[allow()])
+async def prune(request: Request, body: Prune) -> Response:
+    return reply(await store_of(request).prune(body))
+
+
+@probes.get("/healthz")
+async def healthz() -> Response:
+    """200 while the process answers. Restarting it would not bring a database back."""
+    return reply({"status": "ok"})
+
+
+@probes.get("/readyz")
+async def readyz(request: Request) -> Response:
+    """503 unless the database answers. A replica serves without Redis, and says so here."""
+    store = store_of(request)
+    if store.waiters.closing:
+        raise Unavailable("The server is shutting down.")
+    if not await _database_answers(store):
+        raise Unavailable("The database does not answer.")
+    return reply({"status": "ok", "redis": store.delivery.up if store.delivery else None})
+
+
+@probes.get("/metrics", response_class=Response, dependencies=[allow("read")])
+async def metrics(request: Request) -> Response:
+    """Prometheus's text format."""
+    store = store_of(request)
+    up = {"database": await _database_answers(store)}
+    if store.delivery:
+        up["redis"] = store.delivery.up
+    states = await store.read(queues.states) if up["database"] else []
+    return Response(request.app.state.metrics.render(states, up), media_type=CONTENT_TYPE_LATEST)
+
+
+async def _database_answers(store: Store) -> bool:
+    try:
+        async with asyncio.timeout(PROBE_SECONDS):
+            await store.read(lambda tx: tx.scalar(select(1)))
+    except (Unavailable, TimeoutError):
+        return False
+    return True

@@ -1,0 +1,110 @@
+"""The worker protocol."""
+
+import uuid
+from typing import Any
+
+from fastapi import Request, Response
+from pydantic import ValidationError
+
+from rollyard.api.access import allow
+from rollyard.api.replies import invalid, reply
+from rollyard.api.routes.common import After, Limit, PathId, api_router, store_of, while_connected
+from rollyard.errors import ServiceError
+from rollyard.models.base import Page
+from rollyard.models.rollouts import NewSpans
+from rollyard.models.workers import (
+    AttemptReport,
+    Claim,
+    Claimed,
+    Heartbeat,
+    NewWorker,
+    Orders,
+    Outcome,
+    Registration,
+    Release,
+    Report,
+    Worker,
+)
+from rollyard.store import leases, reports, workers
+
+router = api_router("workers")
+_WORKER = [allow("worker")]
+_HOLDER = [allow("worker", "attempt")]
+
+
+@router.post("/workers", response_model=Registration, dependencies=_WORKER)
+async def register_worker(request: Request, body: NewWorker) -> Response:
+    store = store_of(request)
+    body.id = body.id or uuid.uuid4().hex
+    await store.write(workers.register, body)
+    policy = store.policy
+    return reply(Registration(id=body.id, lease_seconds=policy.lease_seconds, limits=policy.limits))
+
+
+@router.get("/workers", response_model=Page[Worker], dependencies=[allow("read")])
+async def list_workers(request: Request, after: After = None, limit: Limit = 100) -> Response:
+    """Newest first."""
+    return reply(await store_of(request).read(workers.listing, after, limit))
+
+
+@router.post("/workers/{id}/claim", response_model=Claimed, dependencies=_WORKER)
+async def claim(request: Request, id: PathId, body: Claim) -> Response:
+    """Deliver results, then take up to `max` attempts, waiting up to `wait` seconds for one.
+
+    With a `claim_id`, repeating the request returns the same attempts.
+    """
+    parsed = [_parse(result) for result in body.results]
+    valid = [(each.attempt_id, each) for each in parsed if isinstance(each, AttemptReport)]
+    wait = body.wait if len(valid) == len(parsed) else 0
+    exchange = store_of(request).claim(id, body, valid, wait)
+    attempts, refusals = await (while_connected(request, exchange) if wait else exchange)
+    recorded = (_outcome(id, refusal) for (id, _), refusal in zip(valid, refusals, strict=True))
+    outcomes = [each if isinstance(each, Outcome) else next(recorded) for each in parsed]
+    return reply({"attempts": attempts, "outcomes": outcomes})
+
+
+@router.post("/workers/{id}/heartbeat", response_model=Orders, dependencies=_WORKER)
+async def heartbeat(request: Request, id: PathId, body: Heartbeat) -> Response:
+    """Renew the leases of these attempts. Send it three times per lease."""
+    return reply(Orders(stop=await store_of(request).write(leases.heartbeat, id, body.attempt_ids)))
+
+
+@router.delete("/workers/{id}", dependencies=_WORKER)
+async def leave(request: Request, id: PathId) -> Response:
+    """Take no more work, and release what the worker still holds as never started."""
+    await store_of(request).write(leases.leave, id)
+    return reply()
+
+
+@router.post("/attempts/{attempt_id}/spans", dependencies=_HOLDER)
+async def add_spans(request: Request, attempt_id: PathId, body: NewSpans) -> Response:
+    await store_of(request).write(reports.add_spans, attempt_id, body.spans)
+    return reply()
+
+
+@router.post("/attempts/{attempt_id}/result", dependencies=_HOLDER)
+async def report_result(request: Request, attempt_id: PathId, body: Report) -> Response:
+    """End an attempt. After a 413 or 422 it is still open, and can be ended with an error."""
+    await store_of(request).write(reports.record_one, attempt_id, body)
+    return reply()
+
+
+@router.post("/attempts/{attempt_id}/release", dependencies=_HOLDER)
+async def release(request: Request, attempt_id: PathId, body: Release | None = None) -> Response:
+    """Hand the rollout back, at no cost in attempts."""
+    await store_of(request).write(leases.release, attempt_id, body.started if body else True)
+    return reply()
+
+
+def _parse(result: Any) -> AttemptReport | Outcome:
+    try:
+        return AttemptReport.model_validate(result)
+    except ValidationError as error:
+        id = result.get("attempt_id") if isinstance(result, dict) else None
+        return _outcome(id if isinstance(id, str) else None, invalid(error.errors()))
+
+
+def _outcome(attempt_id: str | None, refusal: ServiceError | None) -> Outcome:
+    if refusal is None:
+        return Outcome(attempt_id=attempt_id, status=200)
+    return Outcome(attempt_id=attempt_id, status=refusal.status, detail=str(refusal))

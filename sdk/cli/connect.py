@@ -1,0 +1,48 @@
+"""How a command finds its service: at `--server`, or in the current folder's `.rollyard/`."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from rollyard.errors import InputError
+
+if TYPE_CHECKING:
+    from rollyard.client import Client
+
+Server = Annotated[
+    str | None,
+    Option(
+        envvar="ROLLYARD_SERVER",
+        metavar="URL",
+        help="The service. Without it, the store in this folder's .rollyard/.",
+    ),
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+RETRY_SECONDS = 15
+
+
+@contextmanager
+def connect(server: str | None) -> Iterator["Client"]:
+    from rollyard.client import Client
+
+    with ExitStack() as stack:
+        url = server or stack.enter_context(_local_service())
+        yield stack.enter_context(Client(url, retry_seconds=RETRY_SECONDS))
+
+
+@contextmanager
+def _local_service() -> Iterator[str]:
+    from rollyard.api.background import serving
+    from rollyard.api.settings import DEFAULT_DB, Settings
+
+    if not Path(DEFAULT_DB).is_file():
+        raise InputError(
+            f"There is no {DEFAULT_DB} here. Go to the folder in which the job ran, or name a "
+            "service with --server."
+        )
+    # A server that is at work on the same file keeps its own leases.
+    with serving(Settings(port=0, upkeep=False)) as url:
+        yield url

@@ -1,0 +1,82 @@
+"""Model calls in a run's account: reserved before they are made, settled after."""
+
+from sqlalchemy import ColumnElement, bindparam, insert, select, update
+
+from rollyard.errors import Conflict, NotFound
+from rollyard.models.encoding import dumps
+from rollyard.models.runs import Role, Settlement
+from rollyard.store import accounts
+from rollyard.store.accounts import nanos
+from rollyard.store.tables import charges, is_open
+from rollyard.store.transaction import Transaction
+
+_LOCK = select(charges).where(charges.c.id == bindparam("id")).with_for_update()
+_SET = update(charges).where(charges.c.id == bindparam("of"))
+
+
+def reserve(
+    tx: Transaction,
+    run_id: str,
+    id: str,
+    *,
+    role: Role,
+    model: str,
+    usd: float | None,
+    seconds: float,
+    fence: int | None = None,
+) -> None:
+    """Raises `BudgetExhausted`, or `Busy` while open reservations may yet free enough.
+
+    A charge that is not settled within `seconds` is assumed to have cost all of `usd`.
+    """
+    amount = None if usd is None else nanos(usd)
+    fields = {"run_id": run_id, "fence": fence, "role": role, "model": model, "reserved": amount}
+    if earlier := tx.first(_LOCK, id=f"{run_id}/{id}"):
+        if any(getattr(earlier, name) != value for name, value in fields.items()):
+            raise Conflict(f"The charge {id} was already reserved, with other content.")
+        return
+    tx.run(
+        insert(charges), **fields, id=f"{run_id}/{id}", status="open", expires_at=tx.now + seconds
+    )
+    with accounts.opened(tx, [run_id]) as found:
+        if run_id in found:
+            found[run_id].start_call(role, amount)
+
+
+def settle(tx: Transaction, run_id: str, id: str, settlement: Settlement) -> None:
+    """Needs no fence: money that was spent is booked, whoever holds the run by now."""
+    charge = tx.first(_LOCK, id=f"{run_id}/{id}")
+    if charge is None:
+        raise NotFound(f"The run {run_id} has no charge {id}. Reserve it first.")
+    if charge.status == "settled":
+        if Settlement.model_validate_json(charge.settlement) != settlement:
+            raise Conflict(f"The charge {id} was already settled, with other content.")
+        return
+    tx.run(_SET, of=charge.id, status="settled", settlement=dumps(settlement))
+    reserved = charge.reserved or 0
+    cost = reserved if settlement.usd is None else nanos(settlement.usd)
+    counts = {"tokens_in": settlement.tokens_in, "tokens_out": settlement.tokens_out}
+    if not settlement.billed:
+        cost, counts = 0, {"calls": -1, "unpriced_calls": -int(charge.reserved is None)}
+    freed, assumed = (reserved, 0) if charge.status == "open" else (0, reserved)
+    with accounts.opened(tx, [run_id]) as found:
+        if run_id in found:
+            found[run_id].book(charge.role, freed=freed, spent=cost - assumed, **counts)
+
+
+def assume_overdue(tx: Transaction) -> None:
+    _assume(tx, charges.c.expires_at < tx.now)
+
+
+def assume_abandoned(tx: Transaction, run_id: str) -> None:
+    """The calls that a run's last holder left open."""
+    _assume(tx, (charges.c.run_id == run_id) & charges.c.fence.is_not(None))
+
+
+def _assume(tx: Transaction, which: ColumnElement[bool]) -> None:
+    rows = tx.all(select(charges).where(is_open, which).with_for_update(skip_locked=True))
+    tx.run_each(_SET, [{"of": row.id, "status": "assumed"} for row in rows])
+    with accounts.opened(tx, (row.run_id for row in rows)) as found:
+        for row in rows:
+            if row.run_id in found:
+                found[row.run_id].book(row.role, freed=row.reserved or 0, spent=row.reserved or 0)

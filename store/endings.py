@@ -1,0 +1,139 @@
+"""The one way in which an attempt ends, and what that does to its rollout and its run."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import bindparam, select, update
+
+from rollyard.backoff import backoff
+from rollyard.errors import Conflict, NotFound
+from rollyard.models.encoding import dumps
+from rollyard.models.rollouts import Error
+from rollyard.models.states import TRANSITIONS, AttemptStatus, Status
+from rollyard.store import accounts
+from rollyard.store.sql import Row, among
+from rollyard.store.tables import attempts, rollouts
+from rollyard.store.transaction import Transaction
+
+LONGEST_RETRY_SECONDS = 300
+
+# An attempt with what is needed of its rollout. Whoever writes an attempt locks both.
+HELD = (
+    select(
+        attempts,
+        rollouts.c.id.label("rollout_id"),
+        rollouts.c.status.label("rollout_status"),
+        rollouts.c.queue,
+        rollouts.c.run_id,
+        rollouts.c.max_attempts,
+        rollouts.c.timeout_seconds,
+        rollouts.c.strikes,
+        rollouts.c.losses,
+    )
+    .select_from(rollouts.join(attempts, attempts.c.rollout_seq == rollouts.c.seq))
+    .order_by(rollouts.c.seq)
+)
+_LOCK = HELD.where(among(attempts.c.id, "ids")).with_for_update()
+SET_ATTEMPT = update(attempts).where(attempts.c.id == bindparam("of"))
+SET_ROLLOUT = update(rollouts).where(rollouts.c.seq == bindparam("of"))
+_NO_RESULT = dict.fromkeys(("reward", "scores", "output", "feedback", "usd"))
+
+
+@dataclass
+class Ending:
+    held: Row
+    status: AttemptStatus
+    error: Error | None = None
+    result: dict[str, Any] = field(default_factory=dict)  # the rollout's columns, encoded
+    report_digest: str | None = None
+    new_spans: int = 0
+    usd: float | None = None
+    started: bool = True
+    crash: str | None = None
+    retry_after: float = 0
+
+
+def lock(tx: Transaction, ids: Collection[str]) -> dict[str, Row]:
+    return {row.id: row for row in tx.all(_LOCK, ids=ids)}
+
+
+def lock_one(tx: Transaction, id: str) -> Row:
+    return find(lock(tx, [id]), id)
+
+
+def find(held: dict[str, Row], id: str) -> Row:
+    if id not in held:
+        raise NotFound(f"No attempt has the id {id}.")
+    return held[id]
+
+
+def over(held: Row) -> Conflict:
+    return Conflict(f"The attempt {held.id} has ended as {held.status}, so this changes nothing.")
+
+
+def move(tx: Transaction, rollout_id: str, old: str, new: Status) -> str:
+    """Every change of a rollout's status passes here."""
+    if new not in TRANSITIONS.get(Status(old), ()):
+        raise RuntimeError(f"the rollout {rollout_id} cannot go from {old} to {new}")
+    if new not in TRANSITIONS:
+        tx.changes.finished.append(rollout_id)
+    return new.value
+
+
+def end(tx: Transaction, endings: Sequence[Ending]) -> None:
+    """Ends attempts that are locked and running."""
+    tx.run_each(SET_ATTEMPT, [_attempt_row(tx, ending) for ending in endings])
+    tx.run_each(SET_ROLLOUT, [_rollout_row(tx, ending) for ending in endings])
+    costly = [each for each in endings if each.held.reserved or each.usd or not each.started]
+    with accounts.opened(tx, (each.held.run_id for each in costly)) as found:
+        for ending in costly:
+            if account := found.get(ending.held.run_id):
+                if ending.started:
+                    account.end_attempt(ending.held.reserved, ending.usd)
+                else:
+                    account.refund_attempt(ending.held.reserved)
+
+
+def _attempt_row(tx: Transaction, ending: Ending) -> dict[str, Any]:
+    held = ending.held
+    tx.changes.attempts_ended.append((ending.status, tx.now - held.started_at))
+    return {
+        "of": held.id,
+        "status": ending.status.value,
+        "ended_at": tx.now,
+        "error": dumps(ending.error) if ending.error else None,
+        "report_digest": ending.report_digest,
+        "span_count": held.span_count + ending.new_spans,
+    }
+
+
+def _rollout_row(tx: Transaction, ending: Ending) -> dict[str, Any]:
+    held, status = ending.held, ending.status
+    lost = status == AttemptStatus.EXPIRED
+    # A crash among others may be a neighbour's fault. From now on the rollout runs alone.
+    excused = ending.crash == "shared" and not held.isolate
+    strikes = held.strikes + int(lost or (status == AttemptStatus.ERRORED and not excused))
+    if lost or status in (AttemptStatus.ERRORED, AttemptStatus.RELEASED):
+        after = Status.QUEUED if strikes < held.max_attempts else Status.ERRORED
+    else:
+        after = Status(status.value)
+    row = {
+        "of": held.rollout_seq,
+        "status": move(tx, held.rollout_id, held.rollout_status, after),
+        "strikes": strikes,
+        "losses": held.losses + int(lost),
+        "isolate": held.isolate or ending.crash is not None,
+        "available_at": tx.now,
+        "finished_at": None,
+        "error": None,
+        **_NO_RESULT,
+    }
+    if after != Status.QUEUED:
+        error = dumps(ending.error) if ending.error else None
+        return row | ending.result | {"finished_at": tx.now, "error": error}
+    if status == AttemptStatus.ERRORED and not ending.crash:
+        delay = backoff(strikes, tx.policy.retry_seconds, LONGEST_RETRY_SECONDS)
+        return row | {"available_at": tx.now + max(delay, ending.retry_after)}
+    tx.changes.queued.append((held.queue, held.rollout_id))
+    return row

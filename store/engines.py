@@ -1,0 +1,111 @@
+"""Connections to SQLite and PostgreSQL, set up so that a commit is on disk when it returns."""
+
+import sqlite3
+import time
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError
+
+from rollyard.errors import InputError
+
+POOL_SIZE = 12
+BUSY_SECONDS = 20
+
+_SQLITE_SETTINGS = """
+PRAGMA synchronous = FULL;
+PRAGMA fullfsync = ON;
+PRAGMA wal_autocheckpoint = 4000;
+PRAGMA journal_size_limit = 67108864;
+"""
+# The timeouts keep a frozen replica from holding its locks for long. Claims walk the queue's index
+# in order, and a plan made while the table was nearly empty would sort the whole backlog instead.
+_POSTGRESQL_SETTINGS = """
+SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') = 'off';
+SET idle_in_transaction_session_timeout = '10s';
+SET lock_timeout = '20s';
+SET enable_seqscan = off;
+SET enable_bitmapscan = off;
+SET jit = off;
+"""
+
+
+def parse_url(db: str) -> URL:
+    """`db` is a PostgreSQL URL, a SQLite URL, or the path of a SQLite file."""
+    if "://" not in db:
+        return URL.create("sqlite", database=db)
+    try:
+        url = make_url(db)
+    except (ArgumentError, ValueError):
+        raise InputError("--db is not a URL like postgresql://user:password@host/name.") from None
+    backend = url.drivername.partition("+")[0]
+    if backend in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if backend != "sqlite":
+        raise InputError(f"--db names {backend!r}, but must be PostgreSQL or SQLite.")
+    return url.set(drivername="sqlite")
+
+
+def shown(url: URL) -> str:
+    """For messages. A password may also be in the query."""
+    return url.set(query={}).render_as_string(hide_password=True)
+
+
+def make_engine(url: URL) -> Engine:
+    if url.drivername == "sqlite":
+        return _sqlite_engine(url)
+    defaults = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 20_000}
+    engine = create_engine(
+        url,
+        pool_size=POOL_SIZE,
+        max_overflow=2,
+        hide_parameters=True,
+        isolation_level="READ COMMITTED",
+        connect_args={name: value for name, value in defaults.items() if name not in url.query},
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        connection.execute(_POSTGRESQL_SETTINGS)
+        connection.commit()
+
+    return engine
+
+
+def _sqlite_engine(url: URL) -> Engine:
+    if url.database in (None, "", ":memory:"):
+        raise InputError("--db needs a file: a database in memory would lose every result.")
+    try:
+        Path(url.database).parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"The folder of {url.database} cannot be made: {error}.") from None
+    # Transactions are begun by hand, because the driver cannot take the write lock up front.
+    engine = create_engine(
+        url,
+        isolation_level="AUTOCOMMIT",
+        pool_size=POOL_SIZE,
+        hide_parameters=True,
+        connect_args={"timeout": BUSY_SECONDS},
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        connection.executescript(_SQLITE_SETTINGS)
+
+    return engine
+
+
+def enable_wal(connection: sqlite3.Connection) -> None:
+    """SQLite's own busy timeout does not cover this switch, which processes may try together."""
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+        else:
+            return

@@ -1,0 +1,128 @@
+"""Keeping a lease, and the ways to lose one: release, expiry, timeout and cancellation."""
+
+from collections.abc import Collection
+
+from sqlalchemy import ColumnElement, bindparam, select, update
+
+from rollyard.models.rollouts import Error, Selection
+from rollyard.models.states import TRANSITIONS, AttemptStatus, Status
+from rollyard.store import endings, runs, workers
+from rollyard.store.endings import HELD, Ending
+from rollyard.store.sql import among
+from rollyard.store.tables import attempts, is_running, rollouts, service
+from rollyard.store.transaction import Transaction
+
+BATCH = 2000
+
+_OF_WORKER = (is_running, attempts.c.worker_id == bindparam("worker_id"))
+_HELD_BY = HELD.where(*_OF_WORKER)
+_LISTED = _HELD_BY.where(among(attempts.c.id, "ids"))
+_SWEPT = select(service.c.swept_at).with_for_update(skip_locked=True)
+_OVERDUE = (
+    HELD.where(is_running, attempts.c.expires_at < bindparam("now"))
+    .limit(BATCH)
+    .with_for_update(skip_locked=True)
+)
+
+
+def _extension(*which: ColumnElement[bool]) -> ColumnElement[bool]:
+    # A row that another transaction holds is about to end, or will be renewed next time.
+    return attempts.c.id.in_(select(attempts.c.id).where(*which).with_for_update(skip_locked=True))
+
+
+_RENEW = update(attempts).where(_extension(is_running, among(attempts.c.id, "ids")))
+_RENEW_ALL = update(attempts).where(_extension(is_running))
+
+
+def heartbeat(tx: Transaction, worker_id: str, ids: Collection[str]) -> list[str]:
+    """Returns those of `ids` that the worker must stop."""
+    worker = workers.seen(tx, worker_id)
+    if not ids:
+        return []
+    running = {row.id: row for row in tx.all(_LISTED, worker_id=worker_id, ids=ids)}
+    # Only a heartbeat shows that an agent is still at work. Silence may be an outage.
+    late = [
+        id
+        for id, row in running.items()
+        if not worker.enforces_timeouts
+        and row.timeout_seconds
+        and tx.now > row.started_at + row.timeout_seconds
+    ]
+    if late:
+        _time_out(tx, late)
+    kept = running.keys() - late
+    tx.run(_RENEW, ids=kept, expires_at=tx.now + tx.policy.lease_seconds)
+    return [id for id in ids if id not in kept]
+
+
+def _time_out(tx: Transaction, ids: list[str]) -> None:
+    ended = []
+    for held in endings.lock(tx, ids).values():
+        if held.status == AttemptStatus.RUNNING:
+            message = f"The agent timed out after {held.timeout_seconds:g} s."
+            error = Error(kind="agent", message=message, timeout=True)
+            ended.append(Ending(held, AttemptStatus.FAILED, error))
+    endings.end(tx, ended)
+
+
+def release(tx: Transaction, attempt_id: str, started: bool) -> None:
+    held = endings.lock_one(tx, attempt_id)
+    if held.status == AttemptStatus.RUNNING:
+        endings.end(tx, [Ending(held, AttemptStatus.RELEASED, started=started)])
+    elif held.status != AttemptStatus.RELEASED:
+        raise endings.over(held)
+
+
+def leave(tx: Transaction, worker_id: str) -> None:
+    """What a leaving worker still holds came in a reply that it never read."""
+    workers.mark_gone(tx, worker_id)
+    held = tx.all(_HELD_BY.with_for_update(), worker_id=worker_id)
+    endings.end(tx, [Ending(row, AttemptStatus.RELEASED, started=False) for row in held])
+
+
+def expire(tx: Transaction, away_seconds: float) -> None:
+    """If no replica has swept for `away_seconds`, nobody could heartbeat either."""
+    swept_at = tx.scalar(_SWEPT)
+    if swept_at is None:
+        return
+    tx.run(update(service), swept_at=tx.now)
+    if tx.now - swept_at > away_seconds:
+        tx.run(_RENEW_ALL, expires_at=tx.now + tx.policy.lease_seconds)
+        return
+    ended = []
+    for held in tx.all(_OVERDUE, now=tx.now):
+        message = f"The worker {held.worker_id} stopped sending heartbeats, and lost its lease."
+        error = Error(kind="infrastructure", message=message)
+        ended.append(Ending(held, AttemptStatus.EXPIRED, error))
+    endings.end(tx, ended)
+
+
+def cancel(tx: Transaction, selection: Selection, after: int = 0) -> int | None:
+    """Cancels one batch. Returns the `after` for the next, or None when all are done."""
+    query = select(
+        rollouts.c.seq, rollouts.c.id, rollouts.c.status, rollouts.c.queue, rollouts.c.attempt_id
+    ).where(rollouts.c.seq > after, rollouts.c.status.in_([each.value for each in TRANSITIONS]))
+    if selection.run_id is not None:
+        if selection.fence is not None:
+            runs.check_fence(tx, selection.run_id, selection.fence)
+        query = query.where(rollouts.c.run_id == selection.run_id)
+    if selection.ids is not None:
+        query = query.where(among(rollouts.c.id, "ids"))
+    query = query.order_by(rollouts.c.seq).limit(BATCH).with_for_update()
+    rows = tx.all(query, ids=selection.ids or ())
+    queued = [row for row in rows if row.status == Status.QUEUED]
+    tx.run_each(
+        endings.SET_ROLLOUT,
+        [
+            {
+                "of": row.seq,
+                "status": endings.move(tx, row.id, row.status, Status.CANCELLED),
+                "finished_at": tx.now,
+            }
+            for row in queued
+        ],
+    )
+    tx.changes.taken += [(row.queue, row.id) for row in queued]
+    running = endings.lock(tx, [row.attempt_id for row in rows if row.status == Status.RUNNING])
+    endings.end(tx, [Ending(held, AttemptStatus.CANCELLED) for held in running.values()])
+    return rows[-1].seq if len(rows) == BATCH else None

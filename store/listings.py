@@ -1,0 +1,114 @@
+"""Reading rollouts."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, bindparam, func, or_, select
+
+from rollyard.errors import Invalid, NotFound
+from rollyard.models.base import Page
+from rollyard.models.encoding import dumps
+from rollyard.models.rollouts import Attempt, Rollout, Span
+from rollyard.models.states import FINAL
+from rollyard.store import spans
+from rollyard.store.sql import Row, among, page
+from rollyard.store.tables import attempts, rollouts
+from rollyard.store.transaction import Transaction, decode
+
+_BY_IDS = select(rollouts).where(among(rollouts.c.id, "ids"))
+_STATUSES = select(rollouts.c.id, rollouts.c.status).where(among(rollouts.c.id, "ids"))
+_LATEST_ATTEMPT = select(rollouts.c.attempt_id).where(rollouts.c.id == bindparam("id"))
+_ATTEMPTS = (
+    select(attempts.c.rollout_seq, *(attempts.c[name] for name in Attempt.model_fields))
+    .where(among(attempts.c.rollout_seq, "seqs"))
+    .order_by(attempts.c.rollout_seq, attempts.c.number)
+)
+
+
+@dataclass(frozen=True)
+class Filter:
+    status: str | None = None
+    run_id: str | None = None
+    queue: str | None = None
+    tag: str | None = None  # name=value
+
+
+def unknown_rollout(id: str) -> NotFound:
+    return NotFound(f"No rollout has the id {id}.")
+
+
+def unfinished(tx: Transaction, ids: Collection[str]) -> set[str]:
+    statuses = dict(map(tuple, tx.all(_STATUSES, ids=ids)))
+    if missing := set(ids) - statuses.keys():
+        raise unknown_rollout(min(missing))
+    return {id for id, status in statuses.items() if status not in FINAL}
+
+
+def get(tx: Transaction, ids: Sequence[str], *, with_spans: bool = False) -> list[Rollout]:
+    """One per id, in that order."""
+    found = {each.id: each for each in _rollouts(tx, tx.all(_BY_IDS, ids=ids), with_spans)}
+    try:
+        return [found[id] for id in ids]
+    except KeyError as error:
+        raise unknown_rollout(error.args[0]) from None
+
+
+def spans_of(tx: Transaction, id: str) -> list[Span]:
+    row = tx.first(_LATEST_ATTEMPT, id=id)
+    if row is None:
+        raise unknown_rollout(id)
+    return spans.of_attempts(tx, [row.attempt_id])[row.attempt_id] if row.attempt_id else []
+
+
+def listing(
+    tx: Transaction,
+    only: Filter,
+    after: int | None,
+    limit: int,
+    *,
+    newest_first: bool = False,
+    with_spans: bool = False,
+) -> Page[Rollout]:
+    columns = {"status": only.status, "run_id": only.run_id, "queue": only.queue}
+    query = select(rollouts).where(*(rollouts.c[name] == v for name, v in columns.items() if v))
+    if only.tag:
+        query = query.where(_has_tag(only.tag))
+    return page(
+        tx.connection,
+        query,
+        rollouts.c.seq,
+        lambda rows: _rollouts(tx, rows, with_spans),
+        after=after,
+        limit=limit,
+        newest_first=newest_first,
+    )
+
+
+def _has_tag(tag: str) -> ColumnElement[bool]:
+    """Looks for the pair in the stored JSON, where a quote inside a value is always escaped."""
+    name, equals, value = tag.partition("=")
+    if not equals:
+        raise Invalid(f"The tag filter {tag!r} should look like name=value.")
+    key, quoted = dumps(name) + ":", dumps(value)
+    pairs = [key + quoted, key + quoted[1:-1] + ",", key + quoted[1:-1] + "}"]
+    # Unlike LIKE, this minds case on both databases and gives no character a meaning.
+    return or_(*(func.replace(rollouts.c.tags, pair, "") != rollouts.c.tags for pair in pairs))
+
+
+def _rollouts(tx: Transaction, rows: Sequence[Row], with_spans: bool) -> list[Rollout]:
+    made = defaultdict(list)
+    for row in tx.all(_ATTEMPTS, seqs=[row.seq for row in rows if row.attempts]):
+        made[row.rollout_seq].append(row._asdict() | {"error": decode(row.error)})
+    traced = [row.attempt_id for row in rows if with_spans and row.status in FINAL and row.attempts]
+    traces = spans.of_attempts(tx, traced) if traced else {}
+    result = []
+    for row in rows:
+        fields = row._asdict()
+        for name in ("input", "output", "feedback", "error", "tags"):
+            fields[name] = decode(fields[name])
+        fields["scores"] = decode(fields["scores"], {})
+        fields["attempts"] = made[row.seq]
+        fields["spans"] = traces.get(row.attempt_id, []) if with_spans else None
+        result.append(Rollout.model_validate(fields))
+    return result

@@ -1,0 +1,1 @@
+"""Alembic's scripts. `rollyard.store.migrate` runs them."""

@@ -1,0 +1,188 @@
+"""The store as the API sees it: transactions, long polls, and the upkeep of one replica."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from rollyard.errors import ServiceError, Unavailable
+from rollyard.models.base import LONGEST_WAIT_SECONDS
+from rollyard.models.rollouts import Rollout, Selection, WaitRequest
+from rollyard.models.service import Prune, Pruned
+from rollyard.models.workers import Claim, Lease, Report
+from rollyard.store import charges, claims, leases, listings, prune, queues, reports, workers
+from rollyard.store.database import Database
+from rollyard.store.tokens import Signer
+from rollyard.store.transaction import Changes, Policy, Transaction
+from rollyard.store.waiters import Line, Waiters
+
+if TYPE_CHECKING:
+    from rollyard.store.delivery import Delivery
+
+log = logging.getLogger(__name__)
+
+# How soon a lost wake-up is made good, or a rollout whose backoff has ended is noticed.
+RECHECK_SECONDS = 0.5
+WAIT_RECHECK_SECONDS = 2.0
+RECONCILE_SECONDS = 1.0
+
+
+class Store:
+    """Opening it migrates the database. Every replica does the same work: there is no leader."""
+
+    def __init__(self, db: str, redis: str | None, policy: Policy):
+        self.policy = policy
+        self.waiters = Waiters()
+        self.observers: list[Callable[[Changes], None]] = []
+        self.delivery: Delivery | None = None
+        if redis:
+            from rollyard.store import delivery
+
+            self.delivery = delivery.Delivery(redis, self.waiters)
+            self.observers.append(self.delivery.announce)
+        self.database = Database(db, policy, self._announce)
+        self.read, self.write = self.database.read, self.database.write
+        with self.database.engine.connect() as connection:
+            self.signer = Signer(Transaction(connection, policy))
+        self._sweep_seconds = min(1.0, policy.lease_seconds / 5)
+
+    @asynccontextmanager
+    async def running(self, *, upkeep: bool = True) -> AsyncIterator[None]:
+        chores = [_every(RECHECK_SECONDS, self._recheck_lines)]
+        if upkeep:
+            chores.append(_every(self._sweep_seconds, self.sweep))
+        if self.delivery:
+            chores += [
+                _every(RECONCILE_SECONDS, self._reconcile),
+                _every(RECONCILE_SECONDS, self.delivery.send_forever),
+                _every(RECONCILE_SECONDS, self.delivery.listen_forever),
+            ]
+        tasks = [asyncio.create_task(chore) for chore in chores]
+        try:
+            yield
+        finally:
+            # redis-py can swallow a cancellation that meets one of its own timeouts.
+            while tasks := [task for task in tasks if task.cancel()]:
+                await asyncio.wait(tasks, timeout=0.1)
+            if self.delivery:
+                await self.delivery.close()
+            await asyncio.to_thread(self.database.close)
+
+    def _announce(self, changes: Changes) -> None:
+        self.waiters.finished(changes.finished)
+        for queue, count in Counter(queue for queue, _ in changes.queued).items():
+            self.waiters.work_arrived(queue, count)
+        for observer in self.observers:
+            observer(changes)
+
+    async def claim(
+        self, worker_id: str, request: Claim, results: Sequence[tuple[str, Report]], wait: float
+    ) -> tuple[list[Lease], list[ServiceError | None]]:
+        """The results are on disk before the long poll begins, and a refusal cuts it short."""
+        wait = min(wait, LONGEST_WAIT_SECONDS)
+        deadline = time.monotonic() + wait
+
+        def exchange(tx: Transaction) -> tuple[list[ServiceError | None], claims.Taken]:
+            worker = workers.seen(tx, worker_id, wait)
+            refusals = reports.record(tx, results) if results else []
+            return refusals, claims.claim(tx, self.signer, worker, request)
+
+        def again(tx: Transaction) -> claims.Taken:
+            return claims.claim(tx, self.signer, workers.seen(tx, worker_id), request)
+
+        arrivals = self.waiters.arrivals
+        refusals, taken = await self.write(exchange)
+        while not (taken.final or any(refusals) or self.waiters.closing):
+            left = deadline - time.monotonic()
+            if left <= 0:
+                break
+            # Work that was announced while the last try was under way rang nobody's bell.
+            if not self.waiters.arrived_since(arrivals, taken.queues):
+                with self.waiters.in_line(taken.queues, taken.agent_version, request.max) as bell:
+                    if not await bell.wait(left) or self.waiters.closing:
+                        break
+            arrivals = self.waiters.arrivals
+            taken = await self.write(again)
+        return taken.leases, refusals
+
+    async def wait(self, request: WaitRequest) -> list[Rollout]:
+        deadline = time.monotonic() + min(request.timeout, LONGEST_WAIT_SECONDS)
+        until = request.until
+        needed = len(request.ids) if until == "all" else 1 if until == "any" else until
+        with self.waiters.watching(request.ids, needed) as watch:
+            while True:
+                watch.unfinished &= await self.read(listings.unfinished, list(watch.unfinished))
+                left = deadline - time.monotonic()
+                if watch.satisfied or left <= 0 or self.waiters.closing:
+                    break
+                if await watch.wait(min(left, WAIT_RECHECK_SECONDS)):
+                    break
+        ids = request.ids
+        if request.only_finished:
+            ids = [id for id in ids if id not in watch.unfinished]
+        return await self.read(listings.get, ids, with_spans=request.spans)
+
+    async def cancel(self, selection: Selection) -> None:
+        """In batches, so that cancelling a large run does not hold up heartbeats."""
+        after: int | None = 0
+        while after is not None:
+            after = await self.write(leases.cancel, selection, after)
+
+    async def prune(self, request: Prune) -> Pruned:
+        total = Pruned()
+        steps = []
+        if (age := request.runs_older_than) is not None:
+            total.runs = len(await self.write(prune.old_runs, age, request.dry_run))
+            steps.append(partial(prune.old_rollouts, age=age))
+        if (age := request.spans_older_than) is not None:
+            steps.append(partial(prune.old_spans, age=age, runs_age=request.runs_older_than))
+        for step in steps:
+            after: int | None = 0
+            while after is not None:
+                removed, after = await self.write(step, after=after, dry_run=request.dry_run)
+                total.spans += removed.spans
+                total.rollouts += removed.rollouts
+        return total
+
+    async def sweep(self) -> None:
+        away_seconds = max(3 * self._sweep_seconds, self.policy.lease_seconds / 3)
+
+        def both(tx: Transaction) -> None:
+            leases.expire(tx, away_seconds)
+            charges.assume_overdue(tx)
+
+        await self.write(both)
+
+    async def _recheck_lines(self) -> None:
+        """One query for each queue, however many claims wait on it."""
+
+        def ready(tx: Transaction, lines: list[Line]) -> dict[Line, int]:
+            return {line: claims.count_ready(tx, *line) for line in lines}
+
+        if lines := self.waiters.lines():
+            for line, count in (await self.read(ready, lines)).items():
+                self.waiters.wake(line, count)
+
+    async def _reconcile(self) -> None:
+        if self.delivery:
+            await self.delivery.reconcile(lambda depth: self.read(queues.heads, depth))
+
+
+async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+    failing = False
+    while True:
+        try:
+            await chore()
+            failing = False
+        except Unavailable as error:
+            if not failing:
+                log.warning("%s", error)
+            failing = True
+        except Exception:
+            # If upkeep stopped, leases would never expire.
+            log.exception("Upkeep failed, and will be tried again.")
+        await asyncio.sleep(seconds)

@@ -1,0 +1,220 @@
+"""The schema. A change here needs a migration; a test checks that the two agree.
+
+Users' text is stored as ASCII JSON in text columns (see `rollyard.models.encoding`). Times are
+seconds since the epoch by the database's clock, and money is in billionths of a dollar.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    literal_column,
+)
+
+metadata = MetaData()
+
+
+def _seq() -> Column[int]:
+    # Only a column spelled INTEGER counts by itself in SQLite.
+    return Column("seq", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+
+
+def _required(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+service = Table(
+    "service",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    _required("secret", Text),  # signs the attempts' tokens
+    _required("swept_at", Double),
+)
+
+resources = Table(
+    "resources",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("created_at", Double),
+    _required("texts", Text),
+)
+
+label_moves = Table(
+    "label_moves",
+    metadata,
+    _seq(),
+    _required("id", Text),
+    _required("name", Text),
+    _required("version", Integer),
+    _required("resources_id", Text),
+    _required("action", Text),
+    _required("created_at", Double),
+    _required("evidence", Text),
+    Index("label_moves_id", "id", unique=True),
+    Index("label_moves_version", "name", "version", unique=True),
+)
+
+rollouts = Table(
+    "rollouts",
+    metadata,
+    _seq(),
+    _required("id", Text),
+    _required("status", Text),
+    _required("queue", Text),
+    Column("run_id", Text),
+    Column("resources_id", Text),
+    Column("agent_version", Text),
+    Column("timeout_seconds", Double),
+    _required("max_attempts", Integer),
+    _required("seed", Integer),
+    _required("attempts", Integer),  # all that were made
+    _required("strikes", Integer),  # those that count towards max_attempts
+    _required("losses", Integer),  # those whose lease ran out
+    _required("isolate", Boolean),
+    _required("created_at", Double),
+    _required("available_at", Double),
+    Column("finished_at", Double),
+    Column("attempt_id", Text),  # the latest, which is the one that counts once there is a result
+    Column("reward", Double),
+    Column("usd", Double),
+    _required("tags", Text),
+    _required("models", Text),
+    Column("scores", Text),
+    Column("error", Text),
+    Column("feedback", Text),
+    _required("input", Text),
+    Column("output", Text),
+    Index("rollouts_id", "id", unique=True),
+    Index("rollouts_run", "run_id", "seq"),
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("rollout_seq", BigInteger),
+    _required("number", Integer),
+    _required("status", Text),
+    _required("worker_id", Text),
+    Column("claim_id", Text),
+    Column("claim_digest", Text),
+    _required("started_at", Double),
+    _required("expires_at", Double),
+    Column("ended_at", Double),
+    _required("isolate", Boolean),
+    _required("reserved", BigInteger),
+    _required("span_count", Integer),
+    Column("report_digest", Text),
+    Column("error", Text),
+    Index("attempts_rollout", "rollout_seq", "number", unique=True),
+    Index("attempts_claim", "claim_id"),
+)
+
+spans = Table(
+    "spans",
+    metadata,
+    Column("attempt_id", Text, primary_key=True),
+    Column("span_id", Text, primary_key=True),
+    _required("position", Integer),
+    _required("body", Text),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    _seq(),
+    _required("id", Text),
+    _required("name", Text),
+    _required("queues", Text),
+    _required("slots", Integer),
+    Column("agent_version", Text),
+    _required("enforces_timeouts", Boolean),
+    _required("last_seen", Double),
+    _required("alive_until", Double),
+    _required("gone", Boolean),
+    Index("workers_id", "id", unique=True),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    _seq(),
+    _required("id", Text),
+    _required("name", Text),
+    _required("kind", Text),
+    _required("status", Text),
+    Column("test_hash", Text),
+    Column("holder", Text),
+    _required("held_until", Double),
+    _required("fence", Integer),
+    _required("created_at", Double),
+    _required("updated_at", Double),
+    _required("progress", Text),
+    _required("plan", Text),
+    Column("result", Text),
+    Index("runs_id", "id", unique=True),
+    Index("runs_name", "name"),
+)
+
+# Apart from `runs`, because every claim writes here and must not wait for the run's holder.
+accounts = Table(
+    "accounts",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    _required("rollouts", BigInteger),
+    _required("spent", BigInteger),
+    _required("reserved", BigInteger),
+    _required("dearest", BigInteger),  # the largest cost that an agent has reported
+    _required("caps", Text),
+    _required("roles", Text),
+)
+
+charges = Table(
+    "charges",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("run_id", Text),
+    Column("fence", Integer),  # null for a call through the proxy
+    _required("status", Text),  # open, assumed (never settled, so charged in full) or settled
+    _required("role", Text),
+    _required("model", Text),
+    Column("reserved", BigInteger),  # null with no price
+    _required("expires_at", Double),
+    Column("settlement", Text),
+    Index("charges_run", "run_id"),
+)
+
+events = Table(
+    "events",
+    metadata,
+    _seq(),
+    _required("run_id", Text),
+    _required("key", Text),
+    _required("kind", Text),
+    _required("created_at", Double),
+    _required("data", Text),
+    Index("events_key", "run_id", "key", unique=True),
+    Index("events_run", "run_id", "seq"),
+)
+
+# A partial index serves only a query that repeats its condition with the same literal.
+is_queued = rollouts.c.status == literal_column("'queued'")
+is_running = attempts.c.status == literal_column("'running'")
+is_open = charges.c.status == literal_column("'open'")
+
+
+def _partial(name: str, where: Any, *columns: Column[Any]) -> None:
+    Index(name, *columns, sqlite_where=where, postgresql_where=where)
+
+
+_partial("rollouts_queued", is_queued, rollouts.c.queue, rollouts.c.seq)
+_partial("attempts_running", is_running, attempts.c.worker_id)
+_partial("charges_open", is_open, charges.c.expires_at)

@@ -1,0 +1,94 @@
+"""What every operation of the store is handed."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from sqlalchemy import Connection, Executable, text
+
+from rollyard.errors import Invalid, TooLarge
+from rollyard.models.encoding import dumps
+from rollyard.models.limits import Limits, describe
+from rollyard.models.upstream import ModelSpec
+from rollyard.store.sql import Row
+
+_CLOCK = text("SELECT CAST(EXTRACT(EPOCH FROM clock_timestamp()) AS DOUBLE PRECISION)")
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The settings that decide what the store does."""
+
+    lease_seconds: float = 30
+    retry_seconds: float = 2
+    limits: Limits = field(default_factory=Limits)
+    models: Mapping[str, ModelSpec] = field(default_factory=dict)
+
+
+@dataclass
+class Changes:
+    """What a transaction did, announced once it is on disk. The lists hold (queue, rollout id)."""
+
+    queued: list[tuple[str, str]] = field(default_factory=list)
+    taken: list[tuple[str, str]] = field(default_factory=list)
+    finished: list[str] = field(default_factory=list)
+    queue_seconds: list[float] = field(default_factory=list)
+    attempts_ended: list[tuple[str, float]] = field(default_factory=list)  # (status, seconds)
+
+
+class Transaction:
+    """On PostgreSQL, rows are locked in the order worker, run, rollout, attempt, charge, account.
+
+    SQLite has one writer at a time, and ignores the locking clauses.
+    """
+
+    def __init__(self, connection: Connection, policy: Policy):
+        self.connection = connection
+        self.policy = policy
+        self.changes = Changes()
+
+    @cached_property
+    def now(self) -> float:
+        """The database's clock, on which replicas agree."""
+        if self.connection.dialect.name == "sqlite":
+            return time.time()
+        return float(self.connection.execute(_CLOCK).scalar_one())
+
+    def all(self, statement: Executable, **parameters: Any) -> Sequence[Row]:
+        return self.connection.execute(statement, parameters).all()
+
+    def first(self, statement: Executable, **parameters: Any) -> Row | None:
+        return self.connection.execute(statement, parameters).first()
+
+    def scalar(self, statement: Executable, **parameters: Any) -> Any:
+        return self.connection.execute(statement, parameters).scalar()
+
+    def run(self, statement: Executable, **parameters: Any) -> int:
+        """Returns how many rows it changed."""
+        return self.connection.execute(statement, parameters).rowcount
+
+    def run_each(self, statement: Executable, rows: Sequence[Mapping[str, Any]]) -> None:
+        if rows:
+            self.connection.execute(statement, rows)
+
+    def encode(self, value: Any, what: str, limit: str = "value_bytes") -> str:
+        """A user's value as it is stored, or a refusal that names `what`."""
+        try:
+            encoded = dumps(value)
+        except ValueError:
+            raise Invalid(f"{what} holds NaN or infinity, which JSON cannot store.") from None
+        most: int = getattr(self.policy.limits, limit)
+        if len(encoded) > most:
+            # Escapes make the stored form longer than the UTF-8 that the limit is stated in.
+            plain = json.dumps(json.loads(encoded), ensure_ascii=False, separators=(",", ":"))
+            size = len(plain.encode(errors="surrogatepass"))
+            if size > most:
+                raise TooLarge(f"{what} has {size:,} bytes; {describe(limit, most)}.")
+        return encoded
+
+
+def decode(stored: str | None, default: Any = None) -> Any:
+    return default if stored is None else json.loads(stored)

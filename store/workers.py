@@ -1,0 +1,70 @@
+"""The register of workers."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import bindparam, func, insert, select, update
+
+from rollyard.errors import Conflict, NotFound
+from rollyard.models.base import Page
+from rollyard.models.encoding import dumps
+from rollyard.models.workers import NewWorker, Worker
+from rollyard.store.sql import Row, page
+from rollyard.store.tables import attempts, is_running, workers
+from rollyard.store.transaction import Transaction, decode
+
+_LOCK = select(workers).where(workers.c.id == bindparam("id")).with_for_update()
+_SET = update(workers).where(workers.c.id == bindparam("of"))
+_RUNNING = select(func.count()).where(is_running, attempts.c.worker_id == workers.c.id)
+# A worker's row is written at most this often, as a share of the lease.
+_FRESH = 0.1
+
+
+def register(tx: Transaction, request: NewWorker) -> None:
+    fields = dict(request, queues=dumps(request.queues))
+    state = {"last_seen": tx.now, "alive_until": tx.now + tx.policy.lease_seconds, "gone": False}
+    earlier = tx.first(_LOCK, id=request.id)
+    if earlier is None:
+        tx.run(insert(workers), **fields, **state)
+    elif all(getattr(earlier, name) == value for name, value in fields.items()):
+        tx.run(_SET, of=request.id, **state)
+    else:
+        raise Conflict(f"The worker {request.id} is registered already, with other settings.")
+
+
+def seen(tx: Transaction, id: str, waiting: float = 0) -> Row:
+    """Locks the worker, so that a claim and its repeat cannot both take rollouts."""
+    worker = _locked(tx, id)
+    until = tx.now + waiting + tx.policy.lease_seconds
+    fresh = tx.policy.lease_seconds * _FRESH
+    if not worker.gone and (
+        until > worker.alive_until + fresh or tx.now > worker.last_seen + fresh
+    ):
+        tx.run(_SET, of=id, last_seen=tx.now, alive_until=max(until, worker.alive_until))
+    return worker
+
+
+def mark_gone(tx: Transaction, id: str) -> None:
+    _locked(tx, id)
+    tx.run(_SET, of=id, gone=True, last_seen=tx.now, alive_until=0)
+
+
+def listing(tx: Transaction, after: int | None, limit: int) -> Page[Worker]:
+    """Newest first."""
+    query = select(workers, _RUNNING.scalar_subquery().label("running"))
+
+    def convert(rows: Sequence[Row]) -> list[Worker]:
+        return [
+            Worker(**row._asdict() | {"queues": decode(row.queues)}, alive=row.alive_until > tx.now)
+            for row in rows
+        ]
+
+    return page(
+        tx.connection, query, workers.c.seq, convert, after=after, limit=limit, newest_first=True
+    )
+
+
+def _locked(tx: Transaction, id: str) -> Row:
+    worker = tx.first(_LOCK, id=id)
+    if worker is None:
+        raise NotFound(f"No worker has the id {id}. Register with POST /v1/workers.")
+    return worker

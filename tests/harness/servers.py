@@ -1,0 +1,135 @@
+"""Real Redis and PostgreSQL servers on free loopback ports."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+import psycopg
+import redis
+
+from harness.processes import Process, eventually, free_port
+
+TOOLS = Path(__file__).resolve().parents[2] / ".tools" / "bin"
+
+
+def program(name):
+    """On PATH, where Debian keeps PostgreSQL's, or where `make test` installs."""
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    folders = [os.environ.get("PATH", ""), *map(str, debian), str(TOOLS)]
+    found = shutil.which(name, path=os.pathsep.join(folders))
+    assert found, f"{name} is not installed. `make test` installs it."
+    return Path(found)
+
+
+class _Server:
+    process = None
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *exception):
+        self.close()
+
+    def _await_answer(self):
+        def answers():
+            assert self.process.poll() is None, self.process.output()
+            return self.answers()
+
+        eventually(answers)
+
+    def kill(self):
+        self.process.close()
+
+    def restart(self):
+        self.kill()
+        self.start()
+
+
+class RedisServer(_Server):
+    """Keeps nothing on disk, so a restart loses everything."""
+
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.client = redis.Redis(
+            port=self.port, host="127.0.0.1", decode_responses=True, retry=None
+        )
+
+    def start(self):
+        options = ["--bind", "127.0.0.1", "--port", self.port, "--save", "", "--appendonly", "no"]
+        self.process = Process([program("redis-server"), *options], cwd=tempfile.gettempdir())
+        self._await_answer()
+
+    def answers(self):
+        try:
+            return self.client.ping()
+        except redis.RedisError:
+            return False
+
+    def close(self):
+        self.client.close()
+        self.kill()
+
+
+class PostgresServer(_Server):
+    """With PostgreSQL's own defaults for durability."""
+
+    def __init__(self):
+        self.port = free_port()
+        self._folder = Path(tempfile.mkdtemp(prefix="rollyard-postgres-"))
+        self._bin = program("initdb").resolve().parent
+        # PostgreSQL refuses to run as root.
+        self._as = {"user": "nobody"} if os.geteuid() == 0 else {}
+        if self._as:
+            shutil.chown(self._folder, "nobody")
+        options = ["--auth=trust", "--username=rollyard", "--encoding=UTF8", "--no-locale"]
+        made = subprocess.run(
+            [self._bin / "initdb", *options, "--no-sync", self._folder / "data"],
+            capture_output=True,
+            text=True,
+            cwd=self._folder,
+            **self._as,
+        )
+        assert made.returncode == 0, made.stderr
+
+    def url(self, database="postgres"):
+        return f"postgresql://rollyard@127.0.0.1:{self.port}/{database}"
+
+    def start(self):
+        options = ["-D", self._folder / "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""]
+        self.process = Process([self._bin / "postgres", *options], cwd=self._folder, **self._as)
+        self._await_answer()
+
+    def answers(self):
+        try:
+            return bool(self.query("SELECT 1"))
+        except psycopg.OperationalError:
+            return False
+
+    def query(self, statement, database="postgres"):
+        with psycopg.connect(self.url(database), autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
+
+    def new_database(self):
+        name = f"test_{uuid.uuid4().hex}"
+        self.query(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def drop_database(self, url):
+        self.query(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+    def kill(self):
+        """An immediate shutdown: no checkpoint, so the next start recovers from the log."""
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait()
+        self.process.close()
+
+    def close(self):
+        self.kill()
+        shutil.rmtree(self._folder)
