@@ -14,9 +14,10 @@ from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 from rollyard.errors import InputError
 from rollyard.models.base import Request
 from rollyard.models.encoding import digest
+from rollyard.placeholders import braced
 
 # Column names may hold spaces, which the placeholders of prompts may not.
-_COLUMN = re.compile(r"\\[A-Za-z]{2,}(?:\{[^{}]*\})+|\{([^\W\d][\w .-]*)\}")
+_COLUMN = re.compile(r"[^\W\d][\w .-]*")
 _SCRIPT = re.compile(r"\.(py|[cm]?[jt]sx?|(ba|z)?sh|ps1|rb|pl|php|lua|r|jl|go|jar|java)$", re.I)
 
 
@@ -83,8 +84,22 @@ def required_columns(spec: AgentSpec | None) -> list[str]:
     """The keys that every task must have. What a function or a command reads cannot be known."""
     if not isinstance(spec, PromptAgent):
         return []
-    columns = [name for name in _COLUMN.findall(spec.input) if name]
+    columns = [name for name in braced(spec.input) if _COLUMN.fullmatch(name)]
     return list(dict.fromkeys(columns if spec.score == "judge" else [*columns, "expected"]))
+
+
+def task_problem(spec: AgentSpec | None, row: Mapping[str, Any]) -> str | None:
+    """Why the agent could never score this task, if that can be known beforehand."""
+    if not isinstance(spec, PromptAgent):
+        return None
+    if missing := [name for name in required_columns(spec) if name not in row]:
+        return f"the task has no {missing[0]!r}, which the agent needs"
+    expected = row.get("expected")
+    if spec.score != "judge" and (expected in (None, []) or not str(expected).strip()):
+        return f'expected is empty, but score = "{spec.score}" compares the reply with it'
+    if spec.score == "number" and not re.search(r"\d", str(expected)):
+        return f'expected is {expected!r:.60}, but score = "number" needs a number'
+    return None
 
 
 def required_models(spec: AgentSpec | None) -> list[str]:

@@ -1,0 +1,74 @@
+"""`rollyard worker`."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rollyard.errors import InputError
+
+
+def _option(name: str, metavar: str, help: str, **more: Any) -> Any:
+    return typer.Option(metavar=metavar, envvar=f"ROLLYARD_{name}", help=help, **more)
+
+
+def worker(
+    agent: Annotated[
+        str,
+        typer.Argument(
+            metavar="AGENT_OR_JOB",
+            envvar="ROLLYARD_AGENT",
+            help="agent.py:function, package.module:function, or a job file.",
+        ),
+    ],
+    server: Annotated[str, _option("SERVER", "URL", "The service.")] = "http://127.0.0.1:8420",
+    queue: Annotated[
+        list[str] | None,
+        _option("QUEUE", "NAME", "May be repeated. By default the job's, or `default`."),
+    ] = None,
+    slots: Annotated[int, _option("SLOTS", "N", "Rollouts at once in each process.", min=1)] = 8,
+    processes: Annotated[int, _option("PROCESSES", "N", "Agent processes.", min=1)] = 1,
+    rq: Annotated[
+        str | None, _option("RQ", "REDIS_URL", "Be an RQ worker on the server's Redis.")
+    ] = None,
+    name: Annotated[
+        str | None, _option("WORKER_NAME", "TEXT", "Shown in listings. By default, host:pid.")
+    ] = None,
+    agent_version: Annotated[
+        str | None,
+        _option("AGENT_VERSION", "TEXT", "By default the job's, or a hash of the agent's file."),
+    ] = None,
+    grace_seconds: Annotated[
+        float, _option("GRACE_SECONDS", "S", "How long agents may go on after SIGTERM.", min=0)
+    ] = 5,
+) -> None:
+    """Run an agent's rollouts for a server, until Ctrl-C or SIGTERM.
+
+    The token is read from ROLLYARD_WORKER_TOKEN, or else ROLLYARD_TOKEN.
+    """
+    from rollyard.job import load_job
+    from rollyard.job.validation import validate
+    from rollyard.models.workers import NewWorker
+    from rollyard.worker.hosts import Program
+    from rollyard.worker.supervisor import Settings
+    from rollyard.worker.worker import Worker
+
+    if agent.endswith(".py"):
+        raise InputError(f"Name the function too, as in {agent}:run.")
+    is_job = agent.endswith((".toml", ".json")) or Path(agent).exists()
+    job = load_job(agent if is_job else {"agent": agent})
+    if agent_version:
+        job = job.model_copy(update={"agent_version": agent_version})
+    program = Program.of(job)
+    settings = Settings(queue or [job.queue], program.version, name, grace_seconds=grace_seconds)
+    described = {"name": name or "-", "queues": settings.queues, "agent_version": program.version}
+    validate(NewWorker, described, "rollyard worker")
+
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    running = Worker(program, settings, processes=processes, slots=slots, rq=rq)
+    running.server.set_result(server)
+    queues = ", ".join(settings.queues)
+    ready = f"Serving {queues} with {running.slots} slots, as agent version {program.version}."
+    running.run(on_registered=lambda: print(ready, file=sys.stderr))

@@ -1,0 +1,105 @@
+"""The embedded server: a child process, so that the search and the service each have a core."""
+
+import asyncio
+import contextlib
+import gc
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import AsyncIterator, Mapping
+
+from rollyard.errors import InputError, RollyardError
+from rollyard.models.encoding import dumps
+from rollyard.models.upstream import ModelSpec
+from rollyard.worker.lifeline import Lifeline, describe_exit
+
+STOP_SECONDS = 15.0
+_REPLY = "rollyard: "
+
+
+class EmbeddedServer:
+    def __init__(self, process: asyncio.subprocess.Process):
+        self._process = process
+
+    async def address(self) -> str:
+        """Waits until it answers."""
+        assert self._process.stdout
+        async for line in self._process.stdout:
+            text = line.decode(errors="replace")
+            if text.startswith(_REPLY):
+                reply = json.loads(text.removeprefix(_REPLY))
+                if "error" in reply:
+                    raise InputError(reply["error"])
+                return str(reply["url"])
+        raise await self.death()
+
+    async def death(self) -> RollyardError:
+        how = describe_exit(await self._process.wait())
+        return RollyardError(f"The local server {how}. What had finished is safe: run this again.")
+
+
+@contextlib.asynccontextmanager
+async def embedded_server(models: Mapping[str, ModelSpec]) -> AsyncIterator[EmbeddedServer]:
+    """Starts one on a free port, with its store in the current folder."""
+    lifeline = Lifeline()
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", __name__),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            **lifeline.options,
+        )
+        lifeline.attach(process.pid)
+        assert process.stdin
+        process.stdin.write(dumps(dict(models)).encode() + b"\n")
+        try:
+            yield EmbeddedServer(process)
+        finally:
+            process.stdin.close()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), STOP_SECONDS)
+    finally:
+        lifeline.cut()
+
+
+def _serve() -> None:
+    """Reads the models from stdin, and serves until that ends."""
+    # systemd signals every process of a service, but the parent needs us to stop in order.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    models = json.loads(sys.stdin.buffer.readline() or "{}")
+    stop = threading.Event()
+
+    def watch_parent() -> None:
+        os.read(0, 1)
+        stop.set()
+
+    threading.Thread(target=watch_parent, daemon=True).start()
+    logging.basicConfig(format="local server: %(message)s")
+    # Nothing that is being loaded is garbage, and looking for some takes a tenth of the start.
+    gc.disable()
+    from rollyard.api.server import serve
+    from rollyard.api.settings import Settings, limits_from_environment
+
+    def ready(url: str) -> None:
+        print(_REPLY + json.dumps({"url": url}), flush=True)
+        gc.freeze()
+        gc.enable()
+
+    def run() -> None:
+        try:
+            upstreams = {name: ModelSpec(**spec) for name, spec in models.items()}
+            serve(Settings(port=0, models=upstreams, limits=limits_from_environment()), ready, stop)
+        except RollyardError as error:
+            print(_REPLY + json.dumps({"error": str(error)}), flush=True)
+
+    # Off the main thread, the server leaves signals alone.
+    thread = threading.Thread(target=run)
+    thread.start()
+    thread.join()
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,29 @@
+"""Cheap workers for tests: the real worker, with the agent on threads of this process."""
+
+from contextlib import contextmanager
+
+from harness.processes import DEADLINE, eventually
+from rollyard.worker.supervisor import Settings
+from rollyard.worker.worker import Worker
+
+
+@contextmanager
+def workers(url, agent, slots=8, *, processes=1, rq=None, **settings):
+    """Serves `agent` until the block ends, in sync and async tests alike.
+
+    It is a function, sync or async, or a `Program` for child processes. `settings` are those of
+    `Settings`, such as `queues`, `agent_version` and `token`.
+    """
+    settings = Settings(**{"grace_seconds": 0} | settings)
+    worker = Worker(agent, settings, processes=processes, slots=slots, rq=rq)
+    worker.server.set_result(url)
+    worker.start()
+    try:
+        eventually(lambda: worker.registered.done() or worker.ended.done(), interval=0.005)
+        if worker.ended.done():
+            worker.ended.result()
+        yield worker
+    finally:
+        worker.stop()
+        worker.ended.exception(2 * DEADLINE)
+    worker.ended.result()

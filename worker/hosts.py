@@ -1,0 +1,198 @@
+"""Where a runner lives: in a child process, or in this one."""
+
+import asyncio
+import json
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, cast
+
+from rollyard.agent import AgentFunction
+from rollyard.errors import InputError, RollyardError
+from rollyard.job import Job
+from rollyard.job.agent import AgentSpec, CommandAgent, agent_version
+from rollyard.worker.lifeline import Lifeline, describe_exit
+from rollyard.worker.runner import News, Runner, Tell
+from rollyard.worker.secrets import agent_environment
+
+
+class Host(ABC):
+    """One runner, from its start to its end."""
+
+    can_be_killed = False
+
+    @abstractmethod
+    async def run(self, hear: Tell) -> str:
+        """Passes on the runner's news until it is gone, and says how it went."""
+
+    @abstractmethod
+    def send(self, order: str) -> None:
+        """Only after the news that it is ready."""
+
+    @abstractmethod
+    def quit(self) -> None:
+        """Asks it to end."""
+
+    @abstractmethod
+    def kill(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Program:
+    """An agent that child processes load. A version that `is_hash` must stay true."""
+
+    spec: AgentSpec
+    folder: Path
+    version: str
+    is_hash: bool
+    key_variables: Sequence[str]
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        if job.agent is None:
+            raise InputError(f'{job.source} has no agent. Add agent = "agent.py:function".')
+        version = job.agent_version or agent_version(job.agent, job.folder)
+        keys = [spec.api_key_env for spec in job.models.values() if spec.api_key_env]
+        return cls(job.agent, job.folder, version, job.agent_version is None, keys)
+
+    def check_unchanged(self) -> None:
+        if self.is_hash and agent_version(self.spec, self.folder) != self.version:
+            raise RollyardError(
+                "The agent's file was changed while its worker ran, and results of two versions "
+                "must not mix. Start again, or set agent_version in the job to allow edits."
+            )
+
+    def first_order(self) -> str:
+        return json.dumps(
+            {
+                "spec": self.spec if isinstance(self.spec, str) else self.spec.model_dump(),
+                "folder": str(self.folder.absolute()),
+                "key_variables": list(self.key_variables),
+                "path": [str(Path(entry).absolute()) for entry in sys.path],
+            }
+        )
+
+
+class ProcessHost(Host, asyncio.SubprocessProtocol):
+    """A fresh interpreter: a fork would copy our threads' locks, and Windows has none."""
+
+    can_be_killed = True
+
+    def __init__(self, program: Program):
+        self._program = program
+        self._lifeline = Lifeline()
+        self._stdin: asyncio.WriteTransport | None = None
+        self._unread = bytearray()
+        self._exited = asyncio.Event()
+        self._drained = asyncio.Event()
+        self._unwanted = False
+
+    async def run(self, hear: Tell) -> str:
+        self._hear = hear
+        try:
+            self._program.check_unchanged()
+            process = await self._spawn()
+            try:
+                self._lifeline.attach(process.get_pid())
+                self._stdin = cast(asyncio.WriteTransport, process.get_pipe_transport(0))
+                self.send(self._program.first_order())
+                if self._unwanted:
+                    self.kill()
+                await self._exited.wait()
+                # What it started may hold the pipe open, and its last results may be in there.
+                self._lifeline.cut()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._drained.wait(), 2)
+                return describe_exit(process.get_returncode() or 0)
+            finally:
+                process.close()
+        finally:
+            self._lifeline.cut()
+
+    async def _spawn(self) -> asyncio.SubprocessTransport:
+        try:
+            process, _ = await asyncio.get_running_loop().subprocess_exec(
+                lambda: self,
+                *(sys.executable, "-P", "-m", "rollyard.worker.child"),
+                stderr=None,
+                env=agent_environment(),
+                **self._lifeline.options,
+            )
+        except OSError as error:
+            raise RollyardError(f"The agent's process could not be started: {error}.") from None
+        return process
+
+    def send(self, order: str) -> None:
+        # A command's file is read anew by each attempt.
+        if isinstance(self._program.spec, CommandAgent) and order.startswith('["start"'):
+            self._program.check_unchanged()
+        if self._stdin and not self._stdin.is_closing():
+            self._stdin.write(order.encode() + b"\n")
+
+    def quit(self) -> None:
+        self._unwanted = True
+        if self._stdin:
+            self._stdin.close()
+
+    def kill(self) -> None:
+        self._unwanted = True
+        if self._stdin:
+            self._lifeline.cut()
+
+    def pipe_data_received(self, fd: int, data: bytes | str) -> None:
+        self._unread += cast(bytes, data)
+        if b"\n" not in cast(bytes, data):
+            return
+        *lines, self._unread = self._unread.split(b"\n")
+        for line in lines:
+            parts = line.decode(errors="replace").split(" ", 2)
+            # A site hook may print before the child has taken its stdout.
+            if len(parts) == 3 and parts[0] in _KINDS:
+                self._hear(_KINDS[parts[0]], parts[1], parts[2])
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 1:
+            self._drained.set()
+
+    def process_exited(self) -> None:
+        self._exited.set()
+
+
+_KINDS = {kind.value: kind for kind in News}
+
+
+class FunctionHost(Host):
+    """Runs a notebook's function or a closure here. A thread that hangs is left behind."""
+
+    def __init__(self, function: AgentFunction, loop: asyncio.AbstractEventLoop):
+        self._function = function
+        self._agent_loop = loop
+        self._ended = asyncio.Event()
+
+    async def run(self, hear: Tell) -> str:
+        here = asyncio.get_running_loop()
+
+        def tell(kind: News, id: str, body: str) -> None:
+            # A thread that was left behind may outlive the loop.
+            with suppress(RuntimeError):
+                here.call_soon_threadsafe(hear, kind, id, body)
+
+        self._runner = Runner(self._function, self._agent_loop, tell)
+        hear(News.READY, "-", "")
+        try:
+            await self._ended.wait()
+        finally:
+            with suppress(RuntimeError):
+                self._agent_loop.call_soon_threadsafe(self._runner.close)
+        return "was given up"
+
+    def send(self, order: str) -> None:
+        self._agent_loop.call_soon_threadsafe(self._runner.obey, order)
+
+    def quit(self) -> None:
+        self._ended.set()
+
+    kill = quit

@@ -1,0 +1,66 @@
+"""Ties a child process, and all that it starts, to the life of this one."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from typing import Any
+
+
+class Lifeline:
+    """Start the child with `options`, `attach` its pid, and `cut` when done with it.
+
+    The child leads a process group of its own, which the terminal's Ctrl-C does not reach. On Linux
+    it also holds a pipe whose closing makes the kernel kill that group, so the group ends even if
+    we are killed while the child is too stuck to notice. Elsewhere a child must watch its stdin.
+    """
+
+    def __init__(self) -> None:
+        self._pid: int | None = None
+        self._pipe: tuple[int, ...] = os.pipe() if sys.platform == "linux" else ()
+        self.options: dict[str, Any]
+        if sys.platform == "win32":
+            self.options = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+        else:
+            self.options = {"start_new_session": True, "pass_fds": self._pipe[:1]}
+
+    def attach(self, pid: int) -> None:
+        self._pid = pid
+        if sys.platform == "linux":
+            import fcntl
+
+            # The child may have ended already.
+            with suppress(ProcessLookupError):
+                fcntl.fcntl(self._pipe[0], fcntl.F_SETOWN, -pid)
+                fcntl.fcntl(self._pipe[0], fcntl.F_SETSIG, signal.SIGKILL)
+                fcntl.fcntl(self._pipe[0], fcntl.F_SETFL, os.O_ASYNC)
+
+    def cut(self) -> None:
+        pid, self._pid = self._pid, None
+        if pid is not None:
+            kill_group(pid)
+        pipe, self._pipe = self._pipe, ()
+        for end in pipe:
+            os.close(end)
+
+
+def kill_group(pid: int) -> None:
+    """Kills a process that leads a group, and the group."""
+    if sys.platform == "win32":
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True, check=False)
+    else:
+        # macOS refuses to signal a group of which only zombies are left.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+
+
+def describe_exit(code: int) -> str:
+    """The end of a sentence that begins with the process."""
+    if code >= 0:
+        return f"exited with status {code}"
+    try:
+        name = signal.Signals(-code).name
+    except ValueError:
+        name = f"signal {-code}"
+    return f"was killed by {name}" + (" (out of memory?)" if name == "SIGKILL" else "")

@@ -1,0 +1,92 @@
+"""Finds the function behind a job's `agent`. This runs in the agent's process."""
+
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from rollyard.agent import AgentFunction
+from rollyard.errors import InputError
+from rollyard.worker.failures import describe
+
+
+def load(spec: str | dict[str, Any], folder: Path, key_variables: list[str]) -> AgentFunction:
+    """The built-in agents are imported only when asked for, and before the user's folder can
+    shadow what they import."""
+    os.chdir(folder)
+    if isinstance(spec, str):
+        sys.path.insert(0, str(folder))
+        return _load_function(spec, folder)
+    if "command" in spec:
+        from rollyard.worker.command_agent import Command
+
+        return Command(spec["command"], folder, spec["keep_env"], key_variables)
+    from rollyard.worker.prompt_agent import Prompt
+
+    return Prompt(**spec)
+
+
+def check_signature(function: Any, name: str) -> None:
+    if not callable(function):
+        raise InputError(f"agent {name} is a {type(function).__name__}, not a function.")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InputError(f"agent {name} is a generator. It must return its result, not yield it.")
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except ValueError:
+        return
+    try:
+        signature.bind("task", "ctx")
+    except TypeError:
+        raise InputError(
+            f"agent {name} takes {signature}, but is called with two arguments: (task, ctx)."
+        ) from None
+
+
+def _load_function(reference: str, folder: Path) -> AgentFunction:
+    home, _, name = reference.rpartition(":")
+    if home.endswith(".py") and not (folder / home).is_file():
+        raise InputError(f"agent {reference}: there is no file {folder / home}.")
+    try:
+        is_file = home.endswith(".py")
+        found: Any = _import_file(folder / home) if is_file else importlib.import_module(home)
+    except BaseException as error:
+        raise InputError(f"agent {reference} could not be imported:\n{describe(error)}") from None
+    for part in name.split("."):
+        if not hasattr(found, part):
+            functions = [
+                key
+                for key, value in inspect.getmembers(found, inspect.isfunction)
+                if value.__module__ == getattr(found, "__name__", None)
+            ]
+            raise InputError(
+                f"agent {reference}: {home} has no {name}. "
+                f"Its functions are: {', '.join(functions) or 'none'}."
+            )
+        found = getattr(found, part)
+    check_signature(found, reference)
+    function: AgentFunction = found
+    return function
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Imports a file under the name that its neighbours know it by, where that name is free."""
+    root, parts = path.parent, [path.stem]
+    sys.path.insert(0, str(root))
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root, parts = root.parent, [root.name, *parts]
+    if len(parts) > 1 and parts[0] not in sys.modules:
+        # For the file's relative imports.
+        sys.path.append(str(root))
+        name = ".".join(parts)
+    else:
+        name = f"{path.stem}_agent" if path.stem in sys.modules else path.stem
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,110 @@
+"""Finished results, kept until the service has judged them."""
+
+import json
+import logging
+import re
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+from rollyard.models.limits import Limits
+from rollyard.worker.reports import ENVELOPE_BYTES, agent_error, shorten
+
+log = logging.getLogger(__name__)
+
+_SCORING = re.compile(r"rollyard\.(reward$|score\.)")
+REFUSED = (413, 422)
+# Keeps a request quick, whatever the service would take.
+BATCH_BYTES = 4 * 1024 * 1024
+NO_REWARD = (
+    "The agent's reward is None. Return a finite number or a result with a reward, or set "
+    "rollyard.reward on a span."
+)
+
+
+@dataclass(eq=False)
+class Parcel:
+    id: str
+    body: dict[str, Any]
+    size: int
+    alone: bool = False
+    fallbacks: list[dict[str, Any]] | None = None
+
+
+class Outbox:
+    def __init__(self) -> None:
+        self._queue: deque[Parcel] = deque()
+        self._under_way = 0
+
+    @property
+    def ready(self) -> bool:
+        return bool(self._queue)
+
+    @property
+    def unsettled(self) -> int:
+        return len(self._queue) + self._under_way
+
+    def put(self, id: str, body: str) -> None:
+        try:
+            fields = json.loads(body)
+        except (ValueError, RecursionError) as error:
+            fields = agent_error(f"The agent's result cannot be read as JSON: {error}.")
+        self._queue.append(Parcel(id, fields | {"attempt_id": id}, len(body) + len(id) + 20))
+
+    def take(self, limits: Limits) -> list[Parcel]:
+        """As many results as one request holds. Each must come back through `settle`."""
+        batch = [self._queue.popleft()]
+        room = min(BATCH_BYTES, limits.request_bytes - ENVELOPE_BYTES) - batch[0].size
+        while self._queue and not batch[0].alone and len(batch) < limits.rollouts_per_request:
+            if self._queue[0].alone or self._queue[0].size > room:
+                break
+            batch.append(self._queue.popleft())
+            room -= batch[-1].size
+        self._under_way += len(batch)
+        return batch
+
+    def put_back(self, batch: list[Parcel], *, alone: bool) -> None:
+        """`alone` sends them one by one, so that one that spoils a request spoils only its own."""
+        self._under_way -= len(batch)
+        for parcel in batch:
+            parcel.alone |= alone
+        self._queue.extend(batch)
+
+    def settle(self, parcel: Parcel, status: int, detail: str | None) -> bool:
+        """Says whether the attempt is over. A refused result is sent again in a lesser form."""
+        # A span that also came by OTLP, in another form, conflicts but leaves the attempt open.
+        if status == 409 and parcel.body.get("spans"):
+            parcel.body["spans"] = []
+            self.put_back([parcel], alone=False)
+            return False
+        if status in REFUSED:
+            if parcel.fallbacks is None:
+                parcel.fallbacks = _fallbacks(parcel.body, detail or f"status {status}")
+            if parcel.fallbacks:
+                parcel.body = parcel.fallbacks.pop(0) | {"attempt_id": parcel.id}
+                self.put_back([parcel], alone=False)
+                return False
+        if status >= 300 and status != 409:
+            log.warning("The result of attempt %s was not taken: %s", parcel.id, detail)
+        self._under_way -= 1
+        return True
+
+
+def _fallbacks(body: dict[str, Any], detail: str) -> list[dict[str, Any]]:
+    """The spans may be the cause, so they go first. The last form cannot be refused."""
+    spans = body.get("spans", [])
+    scoring = [span for span in spans if any(map(_SCORING.match, span["attributes"]))]
+    has_verdict = body.get("reward") is not None or "error" in body or scoring
+    message = f"The service refused the agent's result: {shorten(detail, 1000)}"
+    if not has_verdict and "no reward" in detail:
+        message = NO_REWARD
+    error = agent_error(message)
+    # An outage stays an outage.
+    if body.get("error", {}).get("kind") == "infrastructure":
+        error = {"error": {"kind": "infrastructure", "message": message}}
+    forms: list[dict[str, Any]] = [body | {"spans": scoring}] if spans and has_verdict else []
+    if spans:
+        forms.append(error | {"spans": spans, "usd": body.get("usd")})
+    if body.get("usd") is not None:
+        forms.append(error | {"usd": body["usd"]})
+    return [*forms, error]

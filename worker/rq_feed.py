@@ -1,0 +1,172 @@
+"""An RQ worker that takes jobs for the supervisor's free slots.
+
+RQ's own loop takes one job at a time, records each in four registries, and quits when Redis times
+out. So the supervisor drives this one, and SQL is the only record.
+"""
+
+import asyncio
+import logging
+import re
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from redis import Redis
+from redis.backoff import NoBackoff
+from redis.exceptions import AuthenticationError, RedisError
+from redis.retry import Retry
+from rq import Queue, SimpleWorker
+from rq.command import parse_payload
+from rq.exceptions import DequeueTimeout, DeserializationError
+from rq.job import Job
+from rq.serializers import JSONSerializer
+from rq.suspension import is_suspended
+from rq.worker import WorkerStatus
+
+from rollyard.errors import InputError
+from rollyard.models.base import ID_PATTERN
+from rollyard.models.delivery import JOB_FUNCTION, rq_queue
+from rollyard.worker import rq_job
+
+log = logging.getLogger(__name__)
+
+POP_SECONDS = 1
+TIMEOUT_SECONDS = 4
+HEARTBEAT_SECONDS = 1.0
+WORKER_TTL_SECONDS = 30
+
+
+class RqWorker(SimpleWorker):
+    """Shows in `rq info`, and obeys `rq suspend` and the shutdown command."""
+
+    def __init__(self, queues: Sequence[str], connection: Redis, on_shutdown: Callable[[], None]):
+        super().__init__(
+            [rq_queue(queue) for queue in queues],
+            connection=connection,
+            serializer=JSONSerializer,
+            worker_ttl=WORKER_TTL_SECONDS,
+        )
+        self._on_shutdown = on_shutdown
+        self._next_heartbeat = 0.0
+        self._suspended = False
+
+    @property
+    def connection_timeout(self) -> int:
+        return TIMEOUT_SECONDS
+
+    def handle_payload(self, message: dict[str, Any]) -> None:
+        if parse_payload(message).get("command") == "shutdown":
+            self._on_shutdown()
+
+    def keep_alive(self) -> None:
+        if time.monotonic() < self._next_heartbeat:
+            return
+        self._next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
+        # A flush or a restart makes Redis forget us.
+        if not self.connection.hexists(self.key, "birth"):
+            self.connection.delete(self.key)
+            self.register_birth()  # type: ignore[no-untyped-call]
+        if self.pubsub_thread is None:
+            self.subscribe()  # type: ignore[no-untyped-call]
+        self.heartbeat()
+        self._suspended = bool(is_suspended(self.connection))
+
+    def take(self, most: int) -> list[str]:
+        """Performs up to `most` jobs, waiting a moment for the first. Returns their rollouts."""
+        self.keep_alive()
+        if self._suspended:
+            self.set_state(WorkerStatus.SUSPENDED)
+            time.sleep(POP_SECONDS)
+            return []
+        job_ids = self._pop(most)
+        ids: list[str] = []
+        rq_job.to_claim.set(ids)
+        for job in Job.fetch_many(job_ids, self.connection, self.serializer):
+            if job and _is_ours(job):
+                job.perform()
+            elif job:
+                log.warning("Dropped the RQ job %r, which is not a rollout.", job.id)
+        with self.connection.pipeline(transaction=False) as pipeline:
+            if job_ids:
+                pipeline.delete(*map(Job.key_for, job_ids))
+                pipeline.hincrby(self.key, "successful_job_count", len(ids))
+            self.set_state(WorkerStatus.BUSY if ids else WorkerStatus.IDLE, pipeline)
+            pipeline.execute()
+        return ids
+
+    def _pop(self, most: int) -> list[str]:
+        # In turn, so that a long queue does not starve the others.
+        self.queues.append(self.queues.pop(0))
+        try:
+            key, first = Queue.lpop(self.queue_keys(), POP_SECONDS, self.connection)
+        except DequeueTimeout:
+            return []
+        rest: Any = self.connection.lpop(key, most - 1) if most > 1 else None
+        popped = (id.decode(errors="replace") for id in (first, *(rest or ())))
+        return [id for id in popped if re.fullmatch(r"[\w-]+", id, re.ASCII)]
+
+
+def _is_ours(job: Job) -> bool:
+    """A job names the function that it calls, and whoever can write to Redis can name any."""
+    try:
+        call = (job.func_name, job.instance, job.kwargs)
+        (id,) = job.args
+    except (DeserializationError, TypeError, ValueError):
+        return False
+    named = isinstance(id, str) and re.fullmatch(ID_PATTERN, id)
+    return call == (JOB_FUNCTION, None, {}) and bool(named)
+
+
+class RqFeed:
+    """The RQ worker, for asyncio and through outages of Redis."""
+
+    def __init__(self, url: str, queues: Sequence[str], on_shutdown: Callable[[], None]):
+        try:
+            self._redis = Redis.from_url(
+                url,
+                socket_timeout=TIMEOUT_SECONDS,
+                socket_connect_timeout=TIMEOUT_SECONDS,
+                retry=Retry(NoBackoff(), 0),
+            )
+        except ValueError:
+            raise InputError("--rq is not a URL like redis://host:6379/0.") from None
+        # RQ would report an outage every two seconds; `take` does so once.
+        logging.getLogger("rq.worker").setLevel(logging.CRITICAL)
+        self._queues, self._on_shutdown = queues, on_shutdown
+        self._worker: RqWorker | None = None
+        self._away = False
+
+    async def take(self, most: int) -> list[str] | None:
+        """Rollouts to claim, or None while Redis is away."""
+        try:
+            ids = await asyncio.to_thread(self._take, most)
+        except (RedisError, OSError) as error:
+            if isinstance(error, AuthenticationError) and self._worker is None:
+                raise InputError(f"Redis refused the password in --rq: {error}") from None
+            if not self._away:
+                log.warning("Redis is away (%s). Claiming over HTTP until it is back.", error)
+            self._away = True
+            return None
+        if self._away:
+            log.warning("Redis is back.")
+        self._away = False
+        return ids
+
+    def _take(self, most: int) -> list[str]:
+        self._worker = self._worker or RqWorker(self._queues, self._redis, self._on_shutdown)
+        return self._worker.take(most)
+
+    async def keep_alive(self) -> None:
+        """`take` does this too, but is not called while every slot is full."""
+        while True:
+            await asyncio.sleep(WORKER_TTL_SECONDS / 2)
+            if self._worker:
+                with suppress(RedisError, OSError):
+                    await asyncio.to_thread(self._worker.keep_alive)
+
+    async def close(self) -> None:
+        if self._worker:
+            with suppress(RedisError, OSError):
+                await asyncio.to_thread(self._worker.teardown)
+        self._redis.close()

@@ -1,0 +1,231 @@
+"""Runs attempts where the agent lives: a sync agent in threads, an async one on the loop.
+
+Orders are JSON lists: `["setup", server, limits]`, `["start", texts, leases]`, where null texts
+are the previous ones, and `["stop", id]`. News is a kind, an attempt's id and a result's JSON.
+"""
+
+import asyncio
+import contextvars
+import inspect
+import json
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Awaitable, Callable
+from enum import StrEnum
+from queue import SimpleQueue
+from typing import Any
+
+from rollyard.agent import AgentFunction, Context
+from rollyard.worker import telemetry
+from rollyard.worker.failures import failure
+from rollyard.worker.reports import agent_error, encode, result_fields
+from rollyard.worker.secrets import redact
+
+# How long a cancelled coroutine has to close its spans before its timeout is reported.
+UNWIND_SECONDS = 0.5
+
+
+class News(StrEnum):
+    READY = "ready"
+    BROKEN = "broken"  # the agent did not load; the body says why
+    DONE = "done"  # the agent has ended; the body is its result, unless that is no longer wanted
+    LATE = "late"  # the body is the result of a timeout, but the agent still runs
+
+
+Tell = Callable[[News, str, str], None]
+
+
+def is_async(function: Any) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+        type(function).__call__
+    )
+
+
+def timed_out(seconds: float, where: str) -> dict[str, Any]:
+    message = f"The agent did not finish within its timeout of {seconds:g} s. {where}"
+    return agent_error(message.strip(), timeout=True)
+
+
+class LeasedContext(Context):
+    """The context of a real attempt, with what the built-in agents need."""
+
+    def __init__(self, lease: dict[str, Any], texts: dict[str, str], server: str):
+        # Anthropic's clients add the /v1 themselves.
+        models = {
+            name: access | {"base_url": server + ("/v1" if access["protocol"] == "openai" else "")}
+            for name, access in lease["models"].items()
+        }
+        super().__init__(
+            texts,
+            seed=lease["seed"],
+            models=models,
+            rollout_id=lease["rollout_id"],
+            attempt=lease["number"],
+            traceparent=lease["traceparent"],
+        )
+        self.server = server
+        self.token: str = lease["token"]
+        self.model_names = list(models)
+
+    def redact(self, text: str) -> str:
+        return redact(text, [self.token, *(model["api_key"] for model in self._models.values())])
+
+
+class _Attempt:
+    def __init__(self, lease: dict[str, Any], ctx: LeasedContext):
+        self.id: str = lease["id"]
+        self.task = lease["input"]
+        self.timeout: float | None = lease["timeout_seconds"]
+        self.ctx = ctx
+        self.began = time.monotonic()
+        self.timer: asyncio.TimerHandle | None = None
+        self.coroutine: asyncio.Task[Any] | None = None
+        self.thread: int | None = None
+        self.verdict: dict[str, Any] | None = None
+
+    def where(self) -> str:
+        """The agent's stack, which is the best feedback on a timeout."""
+        frames = []
+        if self.coroutine:
+            step: Any = self.coroutine.get_coro()
+            while frame := getattr(step, "cr_frame", None):
+                frames.append((frame, frame.f_lineno))
+                step = step.cr_await
+        elif self.thread and (top := sys._current_frames().get(self.thread)):
+            frames = list(traceback.walk_stack(top))[::-1]
+        ours = [at for at, (frame, _) in enumerate(frames) if frame.f_code.co_filename == __file__]
+        stack = traceback.StackSummary.extract(iter(frames[max(ours, default=-1) + 1 :]))
+        return "It was at:\n" + "".join(stack.format()) if stack else ""
+
+
+class Runner:
+    """`obey` is called on `loop`. `tell` is called from any thread, one at a time."""
+
+    def __init__(self, function: AgentFunction, loop: asyncio.AbstractEventLoop, tell: Tell):
+        self._function = function
+        self._is_async = is_async(function)
+        self._loop = loop
+        self._tell = tell
+        self._variables = contextvars.copy_context()
+        self._lock = threading.Lock()
+        self._attempts: dict[str, _Attempt] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._for_threads: SimpleQueue[_Attempt | None] = SimpleQueue()
+        self._threads = 0
+        self._server = ""
+        self._limits: dict[str, int] = {}
+        self._texts: dict[str, str] = {}
+        telemetry.install()
+
+    def obey(self, line: str | bytes) -> None:
+        match json.loads(line):
+            case ["setup", server, limits]:
+                self._server, self._limits = server, limits
+            case ["start", texts, leases]:
+                self._texts = self._texts if texts is None else texts
+                for lease in leases:
+                    self._start(_Attempt(lease, LeasedContext(lease, self._texts, self._server)))
+            case ["stop", id] if attempt := self._attempts.get(id):
+                self._interrupt(attempt)
+
+    def close(self) -> None:
+        for attempt in list(self._attempts.values()):
+            self._interrupt(attempt)
+        for _ in range(self._threads):
+            self._for_threads.put(None)
+
+    def _start(self, attempt: _Attempt) -> None:
+        self._attempts[attempt.id] = attempt
+        if self._is_async:
+            task = self._loop.create_task(self._run_async(attempt), context=self._variables.copy())
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+            return
+        self._start_clock(attempt)
+        self._for_threads.put(attempt)
+        # Not ThreadPoolExecutor, whose threads are joined at exit even when they hang.
+        if self._threads < len(self._attempts):
+            self._threads += 1
+            threading.Thread(target=self._serve, name="agent", daemon=True).start()
+
+    def _start_clock(self, attempt: _Attempt) -> None:
+        attempt.began = time.monotonic()
+        if attempt.timeout:
+            attempt.timer = self._loop.call_later(attempt.timeout, self._expire, attempt)
+
+    def _serve(self) -> None:
+        while attempt := self._for_threads.get():
+            self._variables.copy().run(self._run_sync, attempt)
+
+    def _run_sync(self, attempt: _Attempt) -> None:
+        attempt.thread = threading.get_ident()
+        try:
+            telemetry.enter(attempt.ctx)
+            returned = self._function(attempt.task, attempt.ctx)
+            # A lambda, or a decorator that hides that the agent is async.
+            if inspect.isawaitable(returned):
+                waiting = self._outcome(attempt, lambda: returned)
+                fields = asyncio.run_coroutine_threadsafe(waiting, self._loop).result()
+            else:
+                fields = result_fields(returned)
+        except BaseException as error:
+            fields = {"error": failure(error)}
+        self._finish(attempt, fields)
+
+    async def _run_async(self, attempt: _Attempt) -> None:
+        # The clock starts here, so that time spent behind a blocking neighbour does not count.
+        self._start_clock(attempt)
+        telemetry.enter(attempt.ctx)
+        fields = await self._outcome(attempt, lambda: self._function(attempt.task, attempt.ctx))
+        self._finish(attempt, fields)
+
+    async def _outcome(
+        self, attempt: _Attempt, call: Callable[[], Awaitable[Any]]
+    ) -> dict[str, Any]:
+        attempt.coroutine = asyncio.current_task()
+        try:
+            return {} if attempt.ctx.stopped else result_fields(await call())
+        except BaseException as error:
+            return {"error": failure(error)}
+
+    def _interrupt(self, attempt: _Attempt) -> None:
+        attempt.ctx.stopped = True
+        if attempt.coroutine:
+            attempt.coroutine.cancel()
+
+    def _expire(self, attempt: _Attempt) -> None:
+        if attempt.ctx.stopped or attempt.id not in self._attempts:
+            return
+        attempt.verdict = timed_out(attempt.timeout or 0, attempt.where())
+        self._interrupt(attempt)
+        self._loop.call_later(UNWIND_SECONDS if attempt.coroutine else 0, self._give_up, attempt)
+
+    def _give_up(self, attempt: _Attempt) -> None:
+        with self._lock:
+            if attempt.verdict and attempt.id in self._attempts:
+                self._tell(News.LATE, attempt.id, self._encode(attempt, attempt.verdict))
+
+    def _finish(self, attempt: _Attempt, fields: dict[str, Any]) -> None:
+        telemetry.leave(attempt.ctx)
+        if attempt.timer and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(attempt.timer.cancel)
+        # An agent that blocks the loop keeps the timer from firing.
+        if attempt.timeout and time.monotonic() - attempt.began > attempt.timeout:
+            fields = (attempt.verdict or timed_out(attempt.timeout, "")) | {
+                "usd": fields.get("usd")
+            }
+        elif attempt.ctx.stopped:
+            fields = attempt.verdict or {}
+        body = self._encode(attempt, fields) if fields else ""
+        with self._lock:
+            del self._attempts[attempt.id]
+            self._tell(News.DONE, attempt.id, body)
+
+    def _encode(self, attempt: _Attempt, fields: dict[str, Any]) -> str:
+        try:
+            return encode(fields, list(attempt.ctx.spans), self._limits, attempt.ctx.redact)
+        except Exception:
+            # The agent's threads may still be changing its spans, or it may have mangled them.
+            return encode(fields, [], self._limits, attempt.ctx.redact)

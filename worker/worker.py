@@ -1,0 +1,144 @@
+"""A worker's life: load the agent, register, work, leave."""
+
+import asyncio
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import AsyncExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from rollyard.agent import AgentFunction
+from rollyard.worker.hosts import FunctionHost, ProcessHost, Program
+from rollyard.worker.loading import check_signature
+from rollyard.worker.pool import Pool
+from rollyard.worker.runner import is_async
+from rollyard.worker.supervisor import Settings, Supervisor
+
+if TYPE_CHECKING:
+    from rollyard.worker.rq_feed import RqFeed
+
+DEFAULT_SLOTS = 8
+
+
+class Worker:
+    """Runs a `Program` in child processes, or a function in this one.
+
+    `server` may be given later, so that the agent loads while a server starts. An async function
+    runs on `loop`, if there is one, and so can share clients with the code around it.
+    """
+
+    def __init__(
+        self,
+        agent: Program | AgentFunction,
+        settings: Settings,
+        *,
+        processes: int = 1,
+        slots: int = DEFAULT_SLOTS,
+        rq: str | None = None,
+        loop: asyncio.AbstractEventLoop | None = None,
+    ):
+        if not isinstance(agent, Program):
+            check_signature(agent, getattr(agent, "__name__", "function"))
+        self.server: Future[str] = Future()
+        self.registered: Future[None] = Future()
+        self.ended: Future[None] = Future()
+        # A future that is running cannot be cancelled by one of those who wait for it.
+        for future in (self.server, self.registered, self.ended):
+            future.set_running_or_notify_cancel()
+        self.slots = processes * slots
+        self._agent, self._settings, self._rq = agent, settings, rq
+        self._processes = processes
+        self._agent_loop = loop if is_async(agent) else None
+        self._supervisor: Supervisor | None = None
+        self._loop = asyncio.new_event_loop()
+        self._aborted = asyncio.Event()
+
+    def stop(self) -> None:
+        """From any thread. A second call does not wait for running agents."""
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._stop)
+
+    def abort(self) -> None:
+        """From any thread. Ends the agent's processes without a word to the server."""
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._aborted.set)
+
+    def run(self, on_registered: Callable[[], None]) -> None:
+        """Works until SIGINT or SIGTERM. For the main thread."""
+        self.registered.add_done_callback(lambda _: on_registered())
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: self.stop())
+        self._run()
+        self.ended.result()
+
+    def start(self) -> None:
+        """Works on a thread of its own, so that a busy caller never delays a heartbeat."""
+        threading.Thread(target=self._run, name="rollyard-worker", daemon=True).start()
+
+    def _stop(self) -> None:
+        if self._supervisor:
+            self._supervisor.stop()
+        else:
+            self._aborted.set()
+
+    def _run(self) -> None:
+        try:
+            with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+                runner.run(self._work())
+        except Exception as error:
+            self.ended.set_exception(error)
+        else:
+            self.ended.set_result(None)
+
+    async def _work(self) -> None:
+        async with AsyncExitStack() as stack:
+            feed = None
+            if self._rq:
+                from rollyard.worker.rq_feed import RqFeed
+
+                feed = RqFeed(self._rq, self._settings.queues, self.stop)
+                stack.push_async_callback(feed.close)
+            pool = self._pool(stack)
+            stack.push_async_callback(pool.close)
+            serving = asyncio.create_task(self._serve(pool, feed))
+            aborted = asyncio.create_task(self._aborted.wait())
+            await asyncio.wait([serving, aborted], return_when=asyncio.FIRST_COMPLETED)
+            aborted.cancel()
+            serving.cancel()
+            with suppress(asyncio.CancelledError):
+                await serving
+
+    async def _serve(self, pool: Pool, feed: "RqFeed | None") -> None:
+        await pool.start()
+        server = await asyncio.wrap_future(self.server)
+        self._supervisor = Supervisor(pool, server, self._settings, feed)
+        await self._supervisor.run(lambda: self.registered.set_result(None))
+
+    def _pool(self, stack: AsyncExitStack) -> Pool:
+        agent, loop = self._agent, self._agent_loop
+        if isinstance(agent, Program):
+            return Pool(lambda: ProcessHost(agent), self._processes, self.slots // self._processes)
+        if loop is None:
+            loop = stack.enter_context(_agent_loop())
+        return Pool(lambda: FunctionHost(agent, loop), 1, self.slots)
+
+
+@contextmanager
+def _agent_loop() -> Iterator[asyncio.AbstractEventLoop]:
+    """A loop on a thread that is never waited for, as an agent may block it for good."""
+    loop = asyncio.new_event_loop()
+    done = loop.create_future()
+
+    async def serve() -> None:
+        await done
+
+    def run() -> None:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(serve())
+
+    threading.Thread(target=run, name="rollyard-agent", daemon=True).start()
+    try:
+        yield loop
+    finally:
+        loop.call_soon_threadsafe(done.set_result, None)
