@@ -1,9 +1,9 @@
 """How a run's work can end early."""
 
+import re
 from typing import Self
 
 from rollyard.errors import RollyardError
-from rollyard.models.runs import Caps
 
 
 class OutOfBudget(RollyardError):
@@ -14,12 +14,10 @@ class OutOfBudget(RollyardError):
         self.cap = cap
 
     @classmethod
-    def from_refusal(cls, message: str, caps: Caps) -> Self:
-        """The store's refusal names the cap in its message."""
-        names = ("judge_calls", "model_calls", "usd", "rollouts")
-        capped = [name for name in names if getattr(caps, name) is not None] or ["rollouts"]
-        named = [name for name in capped if name in message]
-        return cls(named[0] if named else capped[-1])
+    def from_refusal(cls, message: str) -> Self:
+        """The store's refusal names the cap."""
+        named = re.search(r"budget\.(\w+)", message)
+        return cls(named[1] if named else "rollouts")
 
     @property
     def stop_reason(self) -> str:

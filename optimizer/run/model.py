@@ -124,7 +124,7 @@ class ModelCaller:
             try:
                 return await held.client.reserve(held.id, reservation)
             except BudgetExhausted as error:
-                raise OutOfBudget.from_refusal(str(error), held.run.caps) from None
+                raise OutOfBudget.from_refusal(str(error)) from None
             except Busy:
                 waits += 1
                 await asyncio.sleep(backoff(waits, first=0.05, longest=1))

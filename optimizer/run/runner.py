@@ -83,7 +83,7 @@ class Runner:
             if late:
                 break
         if refused and refused.error:
-            raise OutOfBudget.from_refusal(refused.error.message, self._held.run.caps)
+            raise OutOfBudget.from_refusal(refused.error.message)
 
     async def stored(
         self, works: Iterable[Work], *, spans: bool = False

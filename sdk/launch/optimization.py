@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rollyard.datasets import load_splits
+from rollyard.errors import InputError
 from rollyard.job import Job, load_job
 from rollyard.launch.service import open_service
 from rollyard.loop_thread import run_blocking
@@ -20,6 +21,7 @@ from rollyard.optimizer.run.planning import check_job, prepare
 log = logging.getLogger(__name__)
 
 Source = str | Path | Mapping[str, Any]
+Rows = Iterable[Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -80,9 +82,9 @@ def optimize(
     job: Source,
     *,
     agent: Callable[..., Any] | None = None,
-    train: Iterable[Mapping[str, Any]] | None = None,
-    val: Iterable[Mapping[str, Any]] | None = None,
-    test: Iterable[Mapping[str, Any]] | None = None,
+    train: Rows | None = None,
+    val: Rows | None = None,
+    test: Rows | None = None,
     overrides: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
     server: str | None = None,
@@ -97,27 +99,48 @@ def optimize(
     `agent`, `train`, `val` and `test` take the place of the job's own. `progress` is called about
     once a second, on another thread. An interrupt stops the run; calling again resumes it.
     """
+    loaded, agent = job_from_arguments(job, agent, train, val, test, overrides)
+    folder = default_out(loaded) if out is None else Path(out)
+    options = Options(folder, server, workers, slots, agent, fresh)
+
+    def opened(opening: Opening) -> None:
+        log.info("%s Dashboard: %s", opening.plan.power, opening.url)
+
+    ending = run_blocking(run_optimization(loaded, options, opened, relaying(progress)))
+    assert ending is not None
+    return ending.result
+
+
+def job_from_arguments(
+    job: Source,
+    agent: Callable[..., Any] | None,
+    train: Rows | None,
+    val: Rows | None,
+    test: Rows | None,
+    overrides: Mapping[str, Any] | None,
+) -> tuple[Job, Callable[..., Any] | None]:
+    """The job with these tasks in it, and the function that takes the place of its agent."""
     if isinstance(job, Mapping) and callable(job.get("agent")):
         agent = agent or job["agent"]
         job = {key: value for key, value in job.items() if key != "agent"}
+    if agent is not None and not callable(agent):
+        raise InputError("agent must be a function. Name any other kind of agent in the job.")
     tasks = {"data.train": train, "data.val": val, "data.test": test}
-    changes = {key: list(rows) for key, rows in tasks.items() if rows is not None}
-    loaded = load_job(job, {**(overrides or {}), **changes, **({"agent": None} if agent else {})})
-    folder = default_out(loaded) if out is None else Path(out)
-    options = Options(folder, server, workers, slots, agent, fresh)
+    changes = {key: rows for key, rows in tasks.items() if rows is not None}
+    no_agent = {"agent": None} if agent else {}
+    return load_job(job, {**(overrides or {}), **changes, **no_agent}), agent
+
+
+def relaying(progress: Callable[[Progress], None] | None) -> Callable[[Progress], None]:
+    """Passes progress on to the caller, and logs each kind of waiting once."""
     told: set[str] = set()
 
     def show(state: Progress) -> None:
         for reason in state.waiting:
             if (topic := reason.partition(":")[0]) not in told:
                 told.add(topic)
-                log.warning(reason)
+                log.warning("%s", reason)
         if progress:
             progress(state.model_copy())
 
-    def opened(opening: Opening) -> None:
-        log.info("%s Dashboard: %s", opening.plan.power, opening.url)
-
-    ending = run_blocking(run_optimization(loaded, options, opened, show))
-    assert ending is not None
-    return ending.result
+    return show

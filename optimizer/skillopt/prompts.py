@@ -1,0 +1,81 @@
+"""The prompts to the optimizer's model: packaged templates, or the user's in their place."""
+
+from collections.abc import Mapping, Sequence
+from importlib import resources
+
+from rollyard.errors import InputError
+from rollyard.files import read_text, shown
+from rollyard.job.resources import locate
+from rollyard.models.upstream import ModelSpec
+from rollyard.optimizer.reflection import fitting
+from rollyard.optimizer.reflection.guards import listed
+from rollyard.optimizer.reflection.records import Record
+from rollyard.optimizer.reflection.rejection import Rejected
+from rollyard.optimizer.run.protocol import Setup
+from rollyard.placeholders import fill, placeholders
+
+COMMON = frozenset({"skill", "guidance", "notes", "rejected", "rules", "fence"})
+# What each template must have, and what else it may have beside the common placeholders.
+TEMPLATES = {
+    "failures": ({"skill", "records"}, {"budget"}),
+    "successes": ({"skill", "records"}, {"budget"}),
+    "merge": ({"patches"}, {"budget"}),
+    "rank": ({"edits"}, {"budget"}),
+    "rewrite": ({"skill", "edits"}, set()),
+    "full_rewrite": ({"skill", "records"}, set()),
+    "slow_update": ({"records"}, {"changes", "steps"}),
+    "meta_update": ({"steps"}, {"changes"}),
+    "retry": ({"problem"}, set()),
+}
+# Left free for the note that a retry adds.
+RETRY_TOKENS = 100
+
+
+class Prompts:
+    """`sources` holds the user's own templates."""
+
+    def __init__(self, setup: Setup, model: ModelSpec):
+        self.model = model
+        packaged = resources.files(__package__) / "templates"
+        self._templates = {name: (packaged / f"{name}.md").read_text("utf-8") for name in TEMPLATES}
+        self.sources: dict[str, str] = {}
+        if setup.skillopt.prompts is not None:
+            self._override(setup, setup.skillopt.prompts)
+
+    def render(
+        self, name: str, values: Mapping[str, object], records: Sequence[Record] = ()
+    ) -> str:
+        """Cuts the records to fit the model's context, and raises `Rejected` if none does."""
+        fitted = fitting.fit_records(records, self.room(name, values)) if records else ""
+        if records and not fitted:
+            raise Rejected("too_long", "the skill leaves no room for feedback in the context")
+        return fill(self._templates[name], {**values, "records": fitted})
+
+    def room(self, name: str, values: Mapping[str, object]) -> int:
+        """The tokens that the records may take."""
+        template = self._templates[name]
+        repeated = str(values["skill"]) if name == "full_rewrite" else ""
+        bare = fill(template, {**values, "records": ""})
+        room = fitting.room_for_records(self.model, bare, repeated) - RETRY_TOKENS
+        return room // template.count("{records}")
+
+    def _override(self, setup: Setup, path: str) -> None:
+        folder = locate(setup.folder, path)
+        files = {file.stem: file for file in sorted(folder.glob("*.md")) if file.stem != "README"}
+        known = ", ".join(f"{name}.md" for name in TEMPLATES)
+        if not files:
+            raise InputError(
+                f"skillopt.prompts: {shown(folder)} must be a folder with any of {known}."
+            )
+        for name, file in files.items():
+            if name not in TEMPLATES:
+                raise InputError(f"{shown(file)}: no prompt has this name. The names are {known}.")
+            text = self._templates[name] = self.sources[f"{path}/{file.name}"] = read_text(file)
+            needed, optional = TEMPLATES[name]
+            if missing := frozenset(needed) - placeholders(text):
+                raise InputError(f"{shown(file)}: this prompt must have {listed(missing)}.")
+            allowed = COMMON | needed | optional
+            if unknown := placeholders(text) - allowed:
+                raise InputError(
+                    f"{shown(file)}: nothing fills {listed(unknown)}. Use {listed(allowed)}."
+                )

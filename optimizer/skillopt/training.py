@@ -1,0 +1,169 @@
+"""Epochs of steps, each epoch from the second on ending in a slow and a meta update."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from rollyard.datasets import Task
+from rollyard.models.events import MetaNotes, ModelReply, Step
+from rollyard.optimizer.gepa.together import together
+from rollyard.optimizer.reflection.fitting import cut
+from rollyard.optimizer.reflection.records import records_of
+from rollyard.optimizer.run.budget import Allowance
+from rollyard.optimizer.run.protocol import Batch, Session, Setup
+from rollyard.optimizer.skillopt import schedule
+from rollyard.optimizer.skillopt.adviser import Adviser, parse_text
+from rollyard.optimizer.skillopt.briefing import briefing, latest
+from rollyard.optimizer.skillopt.document import Skill
+from rollyard.optimizer.skillopt.drafting import Draft, Drafter
+from rollyard.optimizer.skillopt.prompts import Prompts
+from rollyard.optimizer.skillopt.review import Review, describe_steps
+from rollyard.optimizer.skillopt.state import Version
+from rollyard.optimizer.skillopt.trials import Trials
+
+LONGEST_NOTES = 2000
+LONGEST_REASONING = 4000
+
+
+class Training:
+    def __init__(self, setup: Setup, session: Session, prompts: Prompts, trials: Trials):
+        self._setup = setup
+        self._settings = setup.skillopt
+        self._session = session
+        self._prompts = prompts
+        self._trials = trials
+        self._state = trials.state
+        self._steps = self._settings.epochs * schedule.steps_per_epoch(setup)
+
+    async def train(self) -> str:
+        """Returns the reason for stopping."""
+        number, last_epoch = 0, None
+        for epoch in range(1, self._settings.epochs + 1):
+            for tasks in schedule.batches(self._setup, epoch):
+                if self._cannot_improve():
+                    return "perfect"
+                number += 1
+                if not await self._trials.replay(f"step{number}"):
+                    await self._step(epoch, number, tasks)
+            if last_epoch and not self._cannot_improve():
+                await self._end_epoch(epoch, number, last_epoch)
+            last_epoch = self._state.current
+        return "epochs"
+
+    def _cannot_improve(self) -> bool:
+        scores = self._state.current.scores.values()
+        return self._settings.gate is None and all(map(self._setup.settings.is_perfect, scores))
+
+    async def _step(self, epoch: int, number: int, tasks: Sequence[Task]) -> None:
+        key, current = f"step{number}", self._state.current
+        self._session.progress.say(f"epoch {epoch}, step {number} of {self._steps}")
+        with await self._reserve(key, len(tasks) + len(self._setup.val)) as allowance:
+            batch = await self._roll_out(current, tasks, "train", number, allowance)
+            records = records_of(batch, self._trials.texts(current.text), self._setup)
+            adviser, budget = (
+                self._adviser(key),
+                schedule.edit_budget(self._settings, number, self._steps),
+            )
+            drafter = Drafter(adviser, Skill.parse(current.text), self._settings, budget)
+            step = self._new_step(epoch, number, adviser, draft := await drafter.draft(records))
+            step.train = batch.mean
+            step.edit_budget = None if self._settings.update == "full_rewrite" else budget
+            if not records:
+                step.action, step.reason = "incomplete", batch.cause
+            await self._trials.decide(key, step, draft.text, records, allowance)
+
+    async def _end_epoch(self, epoch: int, number: int, then: Version) -> None:
+        settings, now, key = self._settings, self._state.current, f"epoch{epoch}"
+        slow_due = settings.slow_update and not await self._trials.replay(key)
+        meta = self._session.journal.get(key, MetaNotes)
+        meta_due = settings.meta_update and meta is None
+        if slow_due or meta_due:
+            self._session.progress.say(f"reviewing epoch {epoch}")
+            tasks = schedule.review_tasks(self._setup, epoch)
+            cost = 2 * len(tasks) + len(self._setup.val) * settings.slow_update
+            with await self._reserve(key, cost) as allowance:
+                before, after = await together(
+                    *(
+                        self._roll_out(each, tasks, "review", number, allowance)
+                        for each in (then, now)
+                    )
+                )
+                records = records_of(after, self._trials.texts(now.text), self._setup)
+                review = Review.of(before, after, records, settings.success_threshold)
+                if slow_due:
+                    await self._slow_update(epoch, number, review, allowance)
+            if meta_due:
+                meta = await self._meta_update(epoch, review)
+        if meta:
+            self._state.notes = meta.notes
+
+    async def _slow_update(
+        self, epoch: int, number: int, review: Review, allowance: Allowance
+    ) -> None:
+        key, skill = f"epoch{epoch}", Skill.parse(self._state.current.text)
+
+        def parse(reply: ModelReply) -> Draft:
+            guidance, reasoning = parse_text(reply, "guidance")
+            return Draft(skill.with_guidance(guidance) if guidance.strip() else None, [], reasoning)
+
+        adviser, history = self._adviser(key), self._history(epoch)
+        draft = await adviser.ask(
+            "slow_update", parse, records=review.records, changes=review.changes, steps=history
+        ) or Draft(answered=False)
+        adviser.counts.update(review.counts)
+        step = self._new_step(epoch, number, adviser, draft)
+        step.phase = "slow_update"
+        await self._trials.decide(key, step, draft.text, review.records, allowance)
+
+    async def _meta_update(self, epoch: int, review: Review) -> MetaNotes:
+        key, parse = f"epoch{epoch}", partial(parse_text, name="notes")
+        answer = await self._adviser(key).ask(
+            "meta_update", parse, changes=review.changes, steps=self._history(epoch)
+        )
+        notes = cut(answer[0].strip(), LONGEST_NOTES) if answer else self._state.notes
+        meta = MetaNotes(epoch=epoch, notes=notes, updated=answer is not None)
+        return await self._session.journal.record(key, meta)
+
+    def _history(self, epoch: int) -> str:
+        """The steps since the last review. The first epoch has none of its own."""
+        steps = [step for step in self._state.steps if step.epoch == epoch or epoch == 2]
+        return latest(describe_steps(steps), self._prompts.model)
+
+    async def _reserve(self, key: str, tasks: int) -> Allowance:
+        """So that no model is paid for a draft that could not be validated."""
+        return await self._session.budget.reserve(key, tasks * self._setup.repeats)
+
+    async def _roll_out(
+        self, skill: Version, tasks: Sequence[Task], phase: str, step: int, allowance: Allowance
+    ) -> Batch:
+        tags: dict[str, str | int] = {"phase": phase, "step": step, "candidate": skill.number}
+        return await self._session.rollouts.run(
+            self._trials.texts(skill.text),
+            tasks,
+            "train",
+            tags=tags,
+            details=True,
+            allowance=allowance,
+        )
+
+    def _adviser(self, key: str) -> Adviser:
+        state, prompts = self._state, self._prompts
+        skill = Skill.parse(state.current.text)
+        common = briefing(skill, self._trials.cap, prompts.model, state.notes, list(state.rejected))
+        return Adviser(self._session.model, prompts, key, common, self._settings.parse_retries)
+
+    def _new_step(self, epoch: int, number: int, adviser: Adviser, draft: Draft) -> Step:
+        """The step as it stands if the draft has no skill to try."""
+        step = Step(
+            epoch=epoch,
+            step=number,
+            action="no_edits",
+            counts=dict(sorted(adviser.counts.items())),
+            edits=draft.edits,
+            val_before=self._state.current.val,
+            val_best=self._state.best.val,
+            reasoning=cut(draft.reasoning.strip(), LONGEST_REASONING),
+        )
+        if not draft.answered:
+            step.action = "unparseable" if adviser.counts["unparseable"] else "model_failed"
+            step.reason = "; ".join(sorted(set(adviser.problems.values())))
+        return step

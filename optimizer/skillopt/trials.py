@@ -1,0 +1,144 @@
+"""Tries drafts on validation, and keeps the record from which the state follows."""
+
+from collections.abc import Sequence
+from typing import Literal, Self
+
+from rollyard.models.events import Candidate, Step
+from rollyard.optimizer.reflection import guards
+from rollyard.optimizer.reflection.records import Record
+from rollyard.optimizer.reflection.rejection import Rejected
+from rollyard.optimizer.run.budget import Allowance
+from rollyard.optimizer.run.errors import RunFailed
+from rollyard.optimizer.run.protocol import Best, Session, Setup
+from rollyard.optimizer.skillopt.gate import Gate
+from rollyard.optimizer.skillopt.state import State, Version, is_above
+
+_STATUSES: dict[str, Literal["kept", "dropped", "rejected"]] = {
+    "accepted": "kept",
+    "refused": "rejected",
+}
+
+
+class Trials:
+    def __init__(self, setup: Setup, session: Session, name: str, gate: Gate, seed: Version):
+        self.state = State(seed, setup.skillopt.rejected_buffer)
+        self.cap = setup.settings.length_cap(seed.text)
+        self._setup = setup
+        self._session = session
+        self._name = name
+        self._gate = gate
+        session.progress.lead(self.best)
+
+    @classmethod
+    async def begin(cls, setup: Setup, session: Session, name: str, gate: Gate) -> Self:
+        session.progress.say("scoring the initial skill")
+        tags: dict[str, str | int] = {"phase": "seed", "candidate": 0}
+        batch = await session.rollouts.run(setup.texts, setup.val, "val", tags=tags)
+        if batch.mean is None or not batch.complete:
+            raise RunFailed(
+                f"The initial skill has no score on {len(batch.missing)} validation tasks. "
+                f"{batch.cause} Run the same command again to go on."
+            )
+        seed = Candidate(
+            number=0,
+            resources_id=batch.resources_id,
+            origin="seed",
+            status="kept",
+            val=batch.mean,
+            val_scores=batch.rewards,
+            best=True,
+            rollouts_used=session.budget.used,
+        )
+        session.journal.note("seed", seed)
+        version = Version(0, setup.texts[name], batch.mean, batch.rewards)
+        return cls(setup, session, name, gate, version)
+
+    @property
+    def best(self) -> Best:
+        best = self.state.best
+        return Best(self.texts(best.text), best.val, best.number)
+
+    def texts(self, skill: str) -> dict[str, str]:
+        return {**self._setup.texts, self._name: skill}
+
+    async def replay(self, key: str) -> bool:
+        """Brings the state past a recorded step. False if there is none under `key`."""
+        step = self._session.journal.get(key, Step)
+        if step is None:
+            return False
+        text, scores = None, {}
+        candidate = self._session.journal.get(key, Candidate)
+        if candidate and candidate.resources_id:
+            text = (await self._session.rollouts.texts(candidate.resources_id))[self._name]
+            scores = candidate.val_scores
+        self.state.apply(step, text, scores)
+        self._session.progress.lead(self.best)
+        return True
+
+    async def decide(
+        self,
+        key: str,
+        step: Step,
+        text: str | None,
+        records: Sequence[Record],
+        allowance: Allowance,
+    ) -> None:
+        """Completes `step` by what becomes of its new `text`, if it has one, and records it."""
+        session, current = self._session, self.state.current
+        if text is not None:
+            step.candidate = self.state.next_number
+            id = await session.rollouts.store(self.texts(text))
+            scores = await self._try(step, text, allowance)
+            leads = step.action == "accepted" and is_above(step.val_after or 0, step.val_best)
+            if leads and step.val_after is not None:
+                step.val_best = step.val_after
+            copies = guards.copied(text, current.text, records)
+            candidate = Candidate(
+                number=step.candidate,
+                resources_id=id,
+                parents=[current.number],
+                origin=step.phase,
+                changed=[self._name],
+                status=_STATUSES.get(step.action, "dropped"),
+                reason=step.reason,
+                flags=[f"copies {copies} train tasks"] if copies else [],
+                train_before=step.train,
+                val=step.val_after,
+                val_scores=scores,
+                best=leads,
+                reflection=step.reasoning or None,
+                rollouts_used=session.budget.used,
+            )
+            session.journal.note(key, candidate)
+        step.rollouts_used = session.budget.used
+        await session.journal.record(key, step)
+        await self.replay(key)
+
+    async def _try(self, step: Step, text: str, allowance: Allowance) -> dict[str, float]:
+        current = self.state.current
+        try:
+            if step.edits and all(
+                edit.status not in ("applied", "suggested") for edit in step.edits
+            ):
+                raise Rejected("malformed", "none of its edits could be applied")
+            guards.check(text, parent=current.text, cap=self.cap)
+            if self.state.has_tried(text):
+                raise Rejected("known", "this text was tried before")
+        except Rejected as refusal:
+            step.action, step.reason = "refused", f"{refusal.reason}: {refusal}"
+            return {}
+        number = self.state.next_number
+        tags: dict[str, str | int] = {"phase": "gate", "step": step.step, "candidate": number}
+        batch = await self._session.rollouts.run(
+            self.texts(text), self._setup.val, "val", tags=tags, allowance=allowance
+        )
+        if batch.mean is None or not batch.complete:
+            step.action = "incomplete"
+            step.reason = f"{len(batch.missing)} validation tasks have no score: {batch.cause}"
+            return batch.rewards
+        accepted = await self._gate.accepts(
+            current, Version(number, text, batch.mean, batch.rewards)
+        )
+        step.action, step.val_after = "accepted" if accepted else "rejected", batch.mean
+        step.reason = f"validation went from {current.val:.3f} to {batch.mean:.3f}"
+        return batch.rewards
