@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO
 
 import typer
 
+from rollyard.cli.connect import Server, connect
 from rollyard.errors import InputError, NotFound
 
 if TYPE_CHECKING:
@@ -45,16 +46,10 @@ def export(
     bom: Annotated[
         bool, typer.Option("--bom", help="Mark a CSV as UTF-8, which Excel needs for accents.")
     ] = False,
-    server: Annotated[
-        str | None,
-        typer.Option(
-            metavar="URL", envvar="ROLLYARD_SERVER", help="By default, this folder's .rollyard/."
-        ),
-    ] = None,
+    server: Server = None,
 ) -> None:
     """Write rollouts, and their traces, as JSONL or CSV."""
     from rollyard import exporting
-    from rollyard.cli.connect import connect
 
     chosen = format or _FORMAT_OF.get(out.suffix.lower() if out else "")
     if chosen is None:

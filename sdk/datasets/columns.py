@@ -55,8 +55,7 @@ def check_needed(table: Table, needed: Sequence[str], roles: dict[str, str]) -> 
             fix = 'Name the column of right answers under [data], as in expected = "answer".'
         table.require(column, fix=fix)
         for row in table.rows:
-            value = row.cells.get(column)
-            if value is None or (column == roles.get("expected") and blank(value)):
+            if row.cells.get(column) is None:
                 raise InputError(
                     f"{row.place}: the agent needs {column}, which is empty. Fill it in, or "
                     "remove the row."

@@ -58,7 +58,7 @@ def _as_json(value: Any, place: str) -> Any:
         return fspath(value)
     if hasattr(value, "tolist"):
         return _as_json(value.tolist(), place)
-    raise InputError(f"{place}: a {type(value).__name__} is not JSON. Convert it to text.")
+    raise InputError(f"{place}: the type {type(value).__name__} is not JSON. Convert it to text.")
 
 
 def json_records(text: str, name: str) -> Iterator[Placed]:

@@ -12,7 +12,7 @@ from rollyard.datasets.table import Table
 from rollyard.datasets.tasks import Entry, Task, read_entries
 from rollyard.errors import InputError
 from rollyard.job import Job
-from rollyard.job.agent import required_columns
+from rollyard.job.agent import required_columns, task_problem
 from rollyard.job.data import SPLITS
 from rollyard.job.resources import locate
 from rollyard.models.encoding import digest
@@ -55,6 +55,9 @@ def load_splits(job: Job, need: Collection[str] = SPLITS) -> Splits:
             )
     for split in SPLITS:
         _check_ids(entries[split])
+        for entry in entries[split]:
+            if problem := task_problem(job.agent, entry.task.row):
+                raise InputError(f"{entry.place}: {problem}. Correct the row, or remove it.")
     tasks = {split: _copies_clustered(entries[split]) for split in SPLITS}
     leaked = _overlap(entries, job.data.allow_overlap)
     too_small = _too_small(tasks["test"])

@@ -22,6 +22,8 @@ _ANSWERS = ("expected", "answer", "expected_output", "expected_answer", "ground_
 _ANSWERS_TOO = ("target", "gold", "output", "class", "category")
 _QUESTIONS = ("input", "question", "text", "query", "prompt", "problem", "message", "body")
 _CONTEXT = ("context", "passage", "title", "subject", "choices", "options")
+# Not `review`, which is as often the text to classify as the state of a row.
+_BOOKKEEPING = frozenset(ROLES) - {"review"}
 _FIRST_PROMPT = "Answer the user's message. Reply with the answer alone.\n"
 _MOST_WORDS_FOR_EXACT = 4
 
@@ -63,7 +65,7 @@ def draft_job(
     # The final test runs two texts. The rest buys a few dozen proposals.
     rollouts = 2 * len(splits.test) + 6 * len(splits.val) + 400
     tables["budget"] = {"rollouts": rollouts, "model_calls": 60}
-    unused = [c for c in table.columns if c not in (*inputs, answers, *ROLES)]
+    unused = [c for c in table.columns if c not in (*inputs, answers, *_BOOKKEEPING)]
     notes = [
         f"Tasks: {len(splits.train)} train, {len(splits.val)} val, {len(splits.test)} test.",
         f"The model sees {inputs}{f', but not {unused}' if unused else ''}.",
@@ -71,12 +73,14 @@ def draft_job(
         f"The budget is {rollouts} rollouts, each one a call to the model.",
         *splits.caveats,
     ]
-    files = {"job.toml": _toml(tables)} | ({} if prompt else {"prompt.md": _FIRST_PROMPT})
+    files = {"job.toml": _toml(re.sub(r"\W+", "-", data.stem), tables)} | (
+        {} if prompt else {"prompt.md": _FIRST_PROMPT}
+    )
     return Draft(files, notes)
 
 
 def _answer_column(table: Table) -> str:
-    others = [column for column in table.columns if column not in ROLES]
+    others = [column for column in table.columns if column not in _BOOKKEEPING]
     for column in (*_ANSWERS, *_ANSWERS_TOO):
         # Beside two other columns, `category` more likely groups the tasks than answers them.
         if column in table.columns and (column != "category" or len(others) == 1):
@@ -91,7 +95,7 @@ def _answer_column(table: Table) -> str:
 
 def _input_columns(table: Table, answers: str) -> list[str]:
     """Beside a question, an unknown column is left out: it may give the answer away."""
-    others = [c for c in table.columns if c not in (answers, *_ANSWERS, *set(ROLES) - {"review"})]
+    others = [c for c in table.columns if c not in (answers, *_ANSWERS, *_BOOKKEEPING)]
     if any(column in _QUESTIONS for column in others):
         return [column for column in others if column in (*_QUESTIONS, *_CONTEXT)]
     if not others:
@@ -135,10 +139,10 @@ _REMARKS = {
 }
 
 
-def _toml(tables: Mapping[str, Mapping[str, Any]]) -> str:
-    lines = ["# Run this with: rollyard optimize job.toml"]
-    for name, keys in tables.items():
-        lines += ["", f"# {_REMARKS[name]}", f"[{name}]"]
+def _toml(name: str, tables: Mapping[str, Mapping[str, Any]]) -> str:
+    lines = ["# Run this with: rollyard optimize job.toml", f'name = "{name}"']
+    for table, keys in tables.items():
+        lines += ["", f"# {_REMARKS[table]}", f"[{table}]"]
         # For text, numbers and lists, JSON's spelling is TOML's, but for the DEL character.
         lines += [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()]
     return "\n".join(lines).replace("\x7f", "\\u007f") + "\n"

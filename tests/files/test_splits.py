@@ -124,7 +124,7 @@ def test_columns_may_be_renamed_or_turned_off():
         ({"test": rows("a", weight=0)}, "row 1: weight is 0, but must be above 0"),
         ({"test": [{"weight": 2}, {"weight": ""}]}, "row 2: weight is empty"),
         ({"test": rows("a", weight="5 kg")}, "set data.weight = false"),
-        ({"test": [{"a": object()}]}, "row 1: a object is not JSON"),
+        ({"test": [{"a": object()}]}, "row 1: the type object is not JSON"),
         ({"test": []}, "data.test has no rows"),
         ({"train": rows("a"), "val": rows("b"), "test": [{"text": "c"}]}, "no column 'expected'"),
     ],
@@ -138,7 +138,7 @@ def test_prompt_agents_columns_are_checked_before_anything_runs():
     assert load(PROMPT_AGENT, test=[{"TEXT": "a", "expected": 0}]).test[0].row["text"] == "a"
     with pytest.raises(InputError, match=r"no column 'expected'.*expected = \"answer\""):
         load(PROMPT_AGENT, test=[{"text": "a", "answer": "b"}])
-    with pytest.raises(InputError, match="row 2: the agent needs expected, which is empty"):
+    with pytest.raises(InputError, match="row 2: expected is empty"):
         load(PROMPT_AGENT, test=[{"text": "a", "expected": "b"}, {"text": "c", "expected": ""}])
 
 
