@@ -39,27 +39,25 @@ class Plan(Document):
         return sha256(self)
 
 
-def fix_plan(
-    job: Job, splits: Splits, names: Sequence[str] = ("test",), *, limited: bool = False
-) -> Plan:
-    """The plan for the splits of these names. The same arguments always give the same plan."""
-    tasks = [(name, task) for name in names for task in splits[name]]
+def fix_plan(job: Job, splits: Splits, split: str = "test", limit: int | None = None) -> Plan:
+    """The plan for the first `limit` tasks of a split. The same arguments give the same plan."""
+    tasks = splits[split][:limit]
     id_column = job.data.id or "id"
     # The same questions under new ids, or in a new order, are no new test.
-    contents = sorted(digest(task.row | {id_column: None}) for _, task in tasks)
+    contents = sorted(digest(task.row | {id_column: None}) for task in splits[split])
     return Plan(
         settings=job.gate,
         fixed_in_advance=True,
         test_hash=digest(contents),
         tasks=len(tasks),
         tasks_sha256=_tasks_hash(
-            (name, task.id, task.cluster, task.weight or 1.0) for name, task in tasks
+            (split, task.id, task.cluster, task.weight or 1.0) for task in tasks
         ),
         repeats=job.repeats,
-        held_out=splits.held_out and "test" in names,
+        held_out=splits.held_out and split == "test",
         smoke_test=splits.smoke_test,
         synthetic=splits.synthetic,
-        limited=limited,
+        limited=len(tasks) < len(splits[split]),
         caveats=list(splits.caveats),
     )
 

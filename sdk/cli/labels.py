@@ -11,18 +11,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from rollyard.cli.connect import AsJson, Server, connect
 from rollyard.errors import InputError
 
 if TYPE_CHECKING:
     from rollyard.models.labels import Move
 
 LabelName = Annotated[str, typer.Argument(metavar="LABEL", help="Such as routing/production.")]
-Server = Annotated[
-    str | None,
-    typer.Option(metavar="URL", envvar="ROLLYARD_SERVER", help="By default, ./.rollyard is used."),
-]
 Reason = Annotated[str | None, typer.Option(help="A note for the label's history.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def promote(
@@ -43,7 +39,6 @@ def promote(
     server: Server = None,
 ) -> None:
     """Move a label to the resources that a receipt proves better."""
-    from rollyard.cli.connect import connect
     from rollyard.models.encoding import resources_id
     from rollyard.optimizer import promotion
     from rollyard.optimizer.gate.verification import verify_file
@@ -98,7 +93,6 @@ def _texts_beside(receipt: Path) -> Iterator[dict[str, str]]:
 
 def rollback(label: LabelName, reason: Reason = None, server: Server = None) -> None:
     """Undo a label's latest promotion. Each further rollback undoes the one before."""
-    from rollyard.cli.connect import connect
     from rollyard.optimizer import promotion
 
     with connect(server) as client:
@@ -114,7 +108,6 @@ def history(
     as_json: AsJson = False,
 ) -> None:
     """List a label's moves, newest first, with the evidence for each."""
-    from rollyard.cli.connect import connect
     from rollyard.optimizer import promotion
 
     with connect(server) as client:
@@ -145,7 +138,6 @@ def pull(
     ] = False,
 ) -> None:
     """Write the texts that a label names to a folder, one file each."""
-    from rollyard.cli.connect import connect
     from rollyard.files import write_text
     from rollyard.optimizer import promotion
 

@@ -7,8 +7,6 @@ from pydantic import Field, model_validator
 from rollyard.job.resources import ResourceSpec
 from rollyard.models.base import Count, Name, Number, Request, Title
 
-Split = Literal["train", "val", "test"]
-
 
 class Arm(Request):
     """What one arm changes in the job. An empty table is the job as written."""
@@ -22,10 +20,11 @@ class Arm(Request):
 
 
 class Judge(Request):
-    """A model that gives each output one of `labels`. A label's number is the score `judge`."""
+    """A model that gives each output one of `labels`. A label's number becomes `score`."""
 
     rubric: Annotated[str, Field(min_length=1)]
     model: Name = "judge"
+    score: Name = "judge"
     labels: Annotated[dict[Title, Number], Field(min_length=2)] = {"pass": 1.0, "fail": 0.0}
     skip: bool = Field(False, description="Make no new calls. Stored labels are still used.")
 
@@ -47,7 +46,7 @@ class FailureRule(Request):
 
 
 class ExperimentSettings(Request):
-    split: Split | Annotated[list[Split], Field(min_length=1)] = "test"
+    split: Literal["train", "val", "test"] = "test"
     reference: str | None = Field(None, description="The arm that the others are compared with.")
     limit: Annotated[Count, Field(ge=1)] | None = None
     offline: bool = False
@@ -59,6 +58,9 @@ class ExperimentSettings(Request):
     failure_examples: Count = 5
     failure_rules: dict[Name, FailureRule] = {}
 
-    @property
-    def splits(self) -> list[Split]:
-        return [self.split] if isinstance(self.split, str) else list(dict.fromkeys(self.split))
+    @model_validator(mode="after")
+    def _rules_have_names_of_their_own(self) -> Self:
+        for name in ("error", "timeout", "low_reward", "regression"):
+            if name in self.failure_rules:
+                raise ValueError(f"{name} is a built-in kind of failure, so rename the rule")
+        return self

@@ -1,0 +1,1 @@
+"""Experiments: every arm on every task, measured and compared."""

@@ -1,0 +1,201 @@
+"""One invocation of an experiment: run what is missing, then write everything anew."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from rollyard.client import AsyncClient
+from rollyard.errors import InputError
+from rollyard.files import write_json
+from rollyard.models.encoding import digest
+from rollyard.models.events import Payload, Progress
+from rollyard.models.experiment import KIND, Forecast, JudgeReport, Metrics
+from rollyard.models.runs import Ledger, Run, RunStatus
+from rollyard.models.service import Upstream
+from rollyard.models.states import SCORED
+from rollyard.optimizer.experiments.design import Design, ResolvedArm
+from rollyard.optimizer.experiments.forecast import forecast
+from rollyard.optimizer.experiments.judge import ModelJudge
+from rollyard.optimizer.experiments.manifest import manifest
+from rollyard.optimizer.experiments.metrics import for_store, measure
+from rollyard.optimizer.experiments.outputs import write_predictions
+from rollyard.optimizer.experiments.predictions import read_predictions
+from rollyard.optimizer.gate.outputs import write_evidence
+from rollyard.optimizer.run import preflight
+from rollyard.optimizer.run.errors import OutOfBudget
+from rollyard.optimizer.run.final_test import count_uses
+from rollyard.optimizer.run.hold import HeldRun, find_run, holding, start_run
+from rollyard.optimizer.run.holders import is_alive
+from rollyard.optimizer.run.outages import cause_of
+from rollyard.optimizer.run.pace import Pace
+from rollyard.optimizer.run.runner import Runner
+from rollyard.optimizer.run.shares import Shares
+from rollyard.optimizer.run.work import Work
+
+
+class Look(Payload):
+    """The first time that these arms met this split, and the gate's settings as they were then."""
+
+    kind = "look"
+    test_hash: str | None
+    gate: str
+
+
+@dataclass
+class Experiment:
+    """A job's results all belong to one run, in which each is found by the hash of its inputs."""
+
+    design: Design
+    client: AsyncClient
+    served: Mapping[str, Upstream]
+    arms: dict[str, ResolvedArm]
+    previous: Run | None
+    fresh: bool
+
+    @classmethod
+    async def open(
+        cls, design: Design, client: AsyncClient, agent_version: str | None, *, fresh: bool
+    ) -> Self:
+        served = (await client.info()).models
+        arms = await design.resolve(client, served, agent_version)
+        previous = await find_run(client, design.job.name, KIND)
+        if design.job.experiment.offline and (fresh or previous is None):
+            raise InputError(
+                f"There are no stored results of {design.job.name!r} to recompute. Run it once "
+                "online, or name the server that has them, and leave out --fresh."
+            )
+        return cls(design, client, served, arms, previous, fresh)
+
+    async def forecast(self) -> Forecast:
+        works = {work.key: work for work in reversed(list(self.design.works(self.arms)))}
+        missing, spent = list(works.values()), Ledger()
+        if self.previous and not self.fresh:
+            runner = await Runner.open(HeldRun(self.client, self.previous))
+            missing, spent = await self._missing(runner), self.previous.ledger
+        stored = len(works) - len(missing)
+        to_run = [] if self.design.job.experiment.offline else missing
+        return forecast(self.design, self.arms, to_run, stored, spent)
+
+    async def check(self, expected: Forecast, *, embedded: bool) -> None:
+        """Refuses what would fail later. Only models that will be called need to answer."""
+        design, judge = self.design, self.design.job.experiment.judge
+        if design.job.experiment.offline:
+            return
+        own = (
+            {judge.model: design.job.models[judge.model]} if judge and design.judge_may_call else {}
+        )
+        used = {model for arm in self.arms.values() for model in arm.models.values()}
+        preflight.check_usd_cap(
+            design.job.budget, {name: self.served[name] for name in sorted(used)}, own
+        )
+        if any(expected.to_run.values()):
+            local = {name: spec for name in used if embedded and (spec := design.spec(name))}
+            await asyncio.gather(*(preflight.check_endpoint(*m) for m in (local | own).items()))
+
+    async def run(self, out: Path, slots: int, show: Callable[[Progress], None]) -> Metrics:
+        job = self.design.job
+        async with holding(self.client, await self._start(), Shares(job.budget, 0).caps()) as held:
+            pace = Pace(job.budget.minutes)
+            held.watchers += [lambda: pace(held.progress), lambda: show(held.progress)]
+            test_uses = await self._record_look(held)
+            runner = await Runner.open(held, slots)
+            stop_reason = "offline" if job.experiment.offline else await self._roll(held, runner)
+            metrics = await self._write(held, runner, out, stop_reason, test_uses)
+            status: RunStatus = "finished" if metrics.complete else "stopped"
+            await held.finish(for_store(metrics).model_dump(), status)
+        return metrics
+
+    async def _start(self) -> Run:
+        job, previous = self.design.job, self.previous
+        for arm in self.arms.values():
+            await self.client.put_resources(arm.texts)
+        if previous and not self.fresh:
+            return previous
+        if previous and (previous.holder is None or is_alive(previous.holder) is False):
+            await self.client.cancel(run_id=previous.id)
+        return await start_run(
+            self.client,
+            job.name,
+            KIND,
+            plan={"name": job.name},
+            caps=Shares(job.budget, 0).caps(),
+            test_hash=self.design.plan.test_hash,
+            after=previous,
+        )
+
+    async def _record_look(self, held: HeldRun) -> int:
+        """Returns how often the split has been used. Each change of the arms is another use."""
+        plan = self.design.plan
+        arms = sorted({(arm.target.resources_id, arm.target.route) for arm in self.arms.values()})
+        look = Look(test_hash=plan.test_hash, gate=digest(plan.settings))
+        first = await held.journal.record(digest(plan.test_hash, arms), look)
+        plan.fixed_in_advance = first.gate == look.gate
+        looks = sum(each.test_hash == plan.test_hash for each in held.journal.all(Look))
+        run = held.run.model_copy(update={"test_hash": plan.test_hash})
+        return await count_uses(self.client, run) - 1 + looks
+
+    async def _missing(self, runner: Runner) -> list[Work]:
+        missing: dict[str, Work] = {}
+        async for work, rollout in runner.stored(self.design.works(self.arms)):
+            if rollout is None or rollout.status not in SCORED:
+                missing.setdefault(work.key, work)
+        return list(missing.values())
+
+    async def _roll(self, held: HeldRun, runner: Runner) -> str:
+        """Runs what is missing, and returns the stop reason."""
+        missing, minutes = await self._missing(runner), self.design.job.budget.minutes
+        held.progress.phase = "rollouts"
+        held.progress.rollouts_expected = held.run.ledger.rollouts + len(missing)
+        if missing and minutes is not None and held.seconds >= 60 * minutes:
+            return "budget.minutes"
+        deadline = None if minutes is None else time.monotonic() + 60 * minutes - held.seconds
+        left, stop_reason = len(missing), "done"
+        try:
+            async with aclosing(runner.stream(missing, deadline=deadline)) as ended:
+                async for _, rollout in ended:
+                    left -= 1
+                    if rollout.status not in SCORED:
+                        stop_reason, held.progress.note = "errors", cause_of(rollout)
+        except OutOfBudget as error:
+            return error.stop_reason
+        finally:
+            held.report()
+        # A killed run of an earlier form of the job may have left rollouts that nobody will read.
+        await self.client.cancel(run_id=held.id, fence=held.fence)
+        return "budget.minutes" if left else stop_reason
+
+    async def _write(
+        self, held: HeldRun, runner: Runner, out: Path, stop_reason: str, test_uses: int
+    ) -> Metrics:
+        """metrics.json comes last, and is gone until then, so it never describes other files."""
+        design, settings = self.design, self.design.job.experiment.judge
+        held.progress.phase = "judging" if design.judge_may_call else "measuring"
+        (out / "metrics.json").unlink(missing_ok=True)
+        async with AsyncExitStack() as stack:
+            judge = None
+            if settings:
+                spec, minutes = design.job.models[settings.model], design.job.budget.minutes
+                judge = ModelJudge(
+                    held, settings, spec, may_call=design.judge_may_call, minutes=minutes
+                )
+                await stack.enter_async_context(judge)
+            predictions = read_predictions(design, self.arms, runner, judge)
+            rows = await write_predictions(out, design, predictions)
+        await held.update()
+        if judge and judge.spent and stop_reason == "done":
+            stop_reason = judge.spent
+
+        def finish() -> Metrics:
+            write_evidence(out, design.plan, rows, run_id=held.id, test_uses=test_uses)
+            write_json(out / "manifest.json", manifest(design, self.arms, self.served, held.id))
+            report = judge.report if judge else JudgeReport()
+            metrics = measure(design, rows, held.run, report, stop_reason)
+            write_json(out / "metrics.json", metrics.model_dump())
+            return metrics
+
+        # On a thread, so that the hold is renewed during a long bootstrap.
+        return await asyncio.to_thread(finish)

@@ -1,0 +1,75 @@
+"""`rollyard evaluate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rollyard.cli.job_options import (
+    DryRun,
+    Fresh,
+    JobFile,
+    Overrides,
+    Server,
+    Slots,
+    Workers,
+    run_until_stopped,
+)
+from rollyard.errors import RollyardError
+
+
+def evaluate(
+    job: JobFile,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            envvar="ROLLYARD_OUT",
+            help="Where to write the results. By default, out/NAME/experiment beside the job.",
+        ),
+    ] = None,
+    server: Server = None,
+    workers: Workers = None,
+    slots: Slots = None,
+    overrides: Overrides = None,
+    fresh: Fresh = False,
+    dry_run: DryRun = False,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", envvar="ROLLYARD_LIMIT", help="Only the first N tasks."),
+    ] = None,
+    offline: Annotated[
+        bool,
+        typer.Option(
+            "--offline", envvar="ROLLYARD_OFFLINE", help="Run nothing: use the stored results."
+        ),
+    ] = False,
+) -> None:
+    """Run every arm of a job on every task, and compare them.
+
+    Running it again does only what is missing, stale or errored.
+    """
+    from functools import partial
+
+    from rollyard.cli.evaluate_text import print_forecast, print_metrics
+    from rollyard.cli.progress import showing
+    from rollyard.job import load_job
+    from rollyard.launch.evaluation import experiment_out, run_experiment
+    from rollyard.launch.optimization import Options
+
+    changes = list(overrides or ())
+    changes += [f"experiment.limit={limit}"] if limit else []
+    changes += ["experiment.offline=true"] if offline else []
+    loaded = load_job(job, changes)
+    out = out or experiment_out(loaded)
+    options = Options(out, server, workers, slots, fresh=fresh, dry_run=dry_run)
+    with showing() as show:
+        opened = partial(print_forecast, dry_run=dry_run)
+        metrics = run_until_stopped(run_experiment(loaded, options, opened, show))
+    if metrics:
+        print_metrics(metrics, out)
+        if metrics.stop_reason == "errors":
+            raise RollyardError(
+                "Some rollouts errored, and an outage is never scored. failures.jsonl has the "
+                "causes. Fix them, then run the same command again to add what is missing."
+            )

@@ -1,0 +1,130 @@
+"""What an experiment finds. `Metrics` is metrics.json and, cut to size, its `Run.result`."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from rollyard.models.base import Reply
+from rollyard.models.optimization import RoleEstimate
+from rollyard.models.runs import Total
+
+KIND = "evaluate"
+
+
+class Summary(Reply):
+    """A mean over `n` tasks, with its bootstrap interval. What cannot be known is null."""
+
+    mean: float | None = None
+    low: float | None = None
+    high: float | None = None
+    n: int = 0
+
+
+# By arm, then by metric: reward, each named score, tokens, cost and latency.
+ArmSummaries = dict[str, dict[str, Summary]]
+
+
+class Change(Reply):
+    """A task on which an arm differs from the reference. The rollouts are the repeats that differ
+    most."""
+
+    task_id: str
+    reward: float
+    reference_reward: float
+    rollout_id: str | None
+    reference_rollout_id: str | None
+
+
+class Paired(Reply):
+    """An arm against the reference. The test is on the `n` headline tasks that both have."""
+
+    n: int = 0
+    difference: float | None = None
+    low: float | None = None
+    high: float | None = None
+    p: float | None = None
+    p_holm: float | None = None
+    wins: int = 0
+    losses: int = 0
+    ties: int = 0
+    won: list[Change] = Field([], description="Of all tasks, the largest change first.")
+    lost: list[Change] = []
+
+
+class Bin(Reply):
+    low: float
+    high: float
+    n: int
+    confidence: float | None
+    accuracy: float | None
+
+
+class Calibration(Reply):
+    """Of the score `confidence`, over `n` predictions."""
+
+    n: int
+    ece: float
+    brier: float
+    bins: list[Bin]
+
+
+class ArmTotals(Reply):
+    """`statuses` counts rollouts. One that has not been run is `missing`."""
+
+    resources_id: str
+    statuses: dict[str, int]
+    cost: float | Literal["unknown"]
+
+
+class JudgeReport(Reply):
+    """`new`, `reused` and `missing` count outputs. The labels are model-labelled."""
+
+    status: Literal["ran", "reused", "skipped"] = "skipped"
+    model: str | None = None
+    new: int = 0
+    reused: int = 0
+    missing: int = 0
+
+
+class Metrics(Reply):
+    """`complete` is false while a rollout has no score. Running the job again adds those."""
+
+    schema_version: int = 1
+    run_id: str
+    name: str
+    split: str
+    tasks: int
+    repeats: int
+    complete: bool
+    stop_reason: str
+    smoke_test: bool
+    synthetic: bool
+    held_out: bool
+    caveats: list[str]
+    confidence: float
+    reference: str
+    arms: ArmSummaries
+    totals: dict[str, ArmTotals]
+    paired: dict[str, Paired]
+    headline_categories: list[str]
+    headline: ArmSummaries = Field(description="With no headline categories, all tasks.")
+    rest: ArmSummaries
+    categories: dict[str, ArmSummaries]
+    calibration: dict[str, Calibration]
+    judge: JudgeReport
+    usage: dict[str, Total] = Field(description="By role, over all of the run's invocations.")
+    truncated: bool = Field(False, description="Some categories or changes were left out.")
+
+
+class Forecast(Reply):
+    """What running an experiment would do now. `to_run` and `estimates` are by arm."""
+
+    name: str
+    split: str
+    tasks: int
+    repeats: int
+    stored: int
+    to_run: dict[str, int]
+    estimates: dict[str, RoleEstimate]
+    judge: RoleEstimate | None
+    notes: list[str]
