@@ -8,7 +8,17 @@ from rollyard.errors import InputError
 from rollyard.job.data import ROLES, DataSettings
 
 _ACCEPTED = frozenset({"accepted", "accept", "approved", "ok", "yes", "true", "1"})
-_NOT_ACCEPTED = frozenset({"rejected", "reject", "pending", "draft", "no", "false", "0", ""})
+_STATES = _ACCEPTED | {
+    "rejected",
+    "reject",
+    "pending",
+    "unreviewed",
+    "draft",
+    "no",
+    "false",
+    "0",
+    "",
+}
 
 
 def role_names(data: DataSettings) -> dict[str, str]:
@@ -29,13 +39,15 @@ def find_roles(table: Table, data: DataSettings) -> dict[str, str]:
             f"{table.name}: data.expected names {roles['expected']!r}, which would hide the "
             "column 'expected' from the agent. Rename that column."
         )
-    # Unless the job says otherwise, a `review` column of free text is a customer's review.
-    if "review" in roles and not data.review:
-        verdicts = [_verdict(row.cells.get("review")) for row in table.rows]
-        recognised = sum(verdict in _ACCEPTED | _NOT_ACCEPTED for verdict in verdicts)
-        if recognised * 2 < len(verdicts):
-            del roles["review"]
+    if "review" in roles and not data.review and _is_free_text(table, "review"):
+        del roles["review"]
     return roles
+
+
+def _is_free_text(table: Table, column: str) -> bool:
+    """Customers' reviews differ from row to row. States repeat, or are words that we know."""
+    texts = {_verdict(row.cells.get(column)) for row in table.rows} - _STATES
+    return len(texts) * 2 > len(table.rows)
 
 
 def is_accepted(review: Any) -> bool:

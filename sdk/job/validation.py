@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from rollyard.errors import InputError
@@ -55,25 +56,25 @@ def suggestion(word: str, choices: Iterable[str]) -> str | None:
     return folded[close[0]] if close else None
 
 
-def keys_of(annotation: Any, prefix: Key = ()) -> Iterator[Key]:
+def fields_of(annotation: Any, prefix: Key = ()) -> Iterator[tuple[Key, FieldInfo]]:
     """Every key that a model takes, at any depth. `NAME` stands for a name of the user's."""
     if get_origin(annotation) is dict:
-        yield from keys_of(get_args(annotation)[1], (*prefix, "NAME"))
+        yield from fields_of(get_args(annotation)[1], (*prefix, "NAME"))
     elif get_origin(annotation) is None and isinstance(annotation, type):
         fields = annotation.model_fields if issubclass(annotation, BaseModel) else {}
         for name, field in fields.items():
             if not field.exclude:
-                yield (*prefix, field.alias or name)
-                yield from keys_of(field.annotation, (*prefix, field.alias or name))
+                yield (*prefix, name), field
+                yield from fields_of(field.annotation, (*prefix, name))
     else:
         for member in get_args(annotation):
-            yield from keys_of(member, prefix)
+            yield from fields_of(member, prefix)
 
 
 def _problems(
     model: type[BaseModel], settings: Mapping[str, Any], errors: list[ErrorDetails]
 ) -> Iterator[str]:
-    known = list(dict.fromkeys(keys_of(model)))
+    known = list(dict(fields_of(model)))
     by_key: dict[Key, list[ErrorDetails]] = {}
     for error in errors:
         by_key.setdefault(_key(error, settings), []).append(error)

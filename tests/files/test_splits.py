@@ -147,6 +147,7 @@ def test_unreviewed_rows_are_refused_or_make_a_smoke_test():
     with pytest.raises(InputError, match="row 5: 1 of 5 tasks are not marked accepted"):
         load(test=tasks)
     assert load(test=tasks, allow_unreviewed=True).smoke_test
+    assert load(test=rows("a", review="to be checked"), allow_unreviewed=True).smoke_test
     assert not load(test=tasks[:4]).smoke_test
     assert load(test=[{"review": text} for text in ("Dull film", "ok", "Loved it")]).held_out
 
