@@ -9,7 +9,7 @@ from rollyard.optimizer.gepa.sampling import validation_order
 from rollyard.optimizer.run.protocol import Setup
 
 SMALLEST_SLICE = 8
-LARGEST_SLICE = 24
+LARGEST_SLICE = 12
 WIDENINGS = 2
 AHEAD_ERRORS = 0.0
 BEHIND_ERRORS = 1.0

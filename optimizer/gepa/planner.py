@@ -81,6 +81,7 @@ class Planner:
             parents=[parent],
             names=names,
             minibatch=self._reflections,
+            follows_leader=parent == self._pool.leader.number,
         )
         return Draft(plan)
 

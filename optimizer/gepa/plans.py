@@ -8,8 +8,8 @@ from rollyard.models.events import Payload
 class Plan(Payload):
     """Its number is that of the candidate that it may yield.
 
-    `reflect` proposes new texts for `names`. `merge` joins two survivors. `carry` takes the edits of
-    the other parents, whose own parents were overtaken, over to the first.
+    `reflect` proposes new texts for `names`. `merge` joins two survivors. `carry` takes the edits
+    of the other parents, whose own parents were overtaken, over to the first.
     """
 
     kind = "plan"
@@ -21,6 +21,7 @@ class Plan(Payload):
     ancestor: int | None = None
     resources_id: str | None = None
     pool_size: int = 0
+    follows_leader: bool = False
 
 
 class Skip(Payload):

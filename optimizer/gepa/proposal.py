@@ -93,11 +93,20 @@ class Proposal:
         proposed = await self._propose(batch)
         self._child.flags = proposed.flags
         await self._adopt(proposed.resources_id)
+        self._drop_if_outdated()
         after = _complete(await self._score(self._child.number, tasks, "train", "child"))
         self._child.train_after = comparison.mean(after, tasks)
         if comparison.gap(after, before, tasks).mean <= 0:
             raise _Dropped("no_gain: it did no better than its parent on the minibatch")
+        self._drop_if_outdated()
         return True
+
+    def _drop_if_outdated(self) -> None:
+        """A rewrite of the former leader has to beat one that is a step ahead, and seldom does."""
+        leader = self._pool.leader.number
+        overtaken = self._plan.follows_leader and leader != self._parent
+        if overtaken and self._shop.course.racing and self._rival() == leader:
+            raise _Dropped(f"outdated: candidate {leader} took the lead, and the two edits clash")
 
     async def _propose(self, batch: Batch) -> Proposed:
         number, parent = self._plan.number, self._pool.texts[self._parent]
@@ -139,7 +148,7 @@ class Proposal:
             (child, child.reason.partition(": ")[2])
             for child in self._pool.children(self._parent)
             if child.reason
-            and not child.reason.startswith(("incomplete", "proposer_failed"))
+            and not child.reason.startswith(("incomplete", "outdated", "proposer_failed"))
             and name in child.changed
         )
         return [

@@ -21,7 +21,7 @@ from rollyard.optimizer.run.budget import Allowance
 from rollyard.optimizer.run.errors import OutOfBudget, RunFailed
 from rollyard.optimizer.run.protocol import Estimate, Outcome, Session, Setup
 
-FEWEST_GENERATIONS = 8
+FEWEST_GENERATIONS = 16
 OVERBOOKING = 3
 PASS_RATE = 0.5
 
@@ -77,7 +77,7 @@ class Gepa:
             await run_final(shop, finalists)
         except OutOfBudget as spent:
             reason = spent.stop_reason
-        return Outcome(pool.best, reason, _details(explorer.outcomes(), pool, in_flight))
+        return Outcome(pool.best, reason, _details(explorer.outcomes, pool, in_flight))
 
     @property
     def _screen_cost(self) -> int:
@@ -120,11 +120,14 @@ class _Explorer:
         self._planner = Planner(shop.setup, shop.pool, shop.session.journal.all(Plan))
         self._alive: dict[asyncio.Task[None], Plan] = {}
         self._spent: OutOfBudget | None = None
+        # One word for each proposal that has ended.
+        self.outcomes = {skip.number: stopping.SKIPPED for skip in shop.session.journal.all(Skip)}
+        self.outcomes |= {n: self._outcome(n) for n in shop.pool.candidates if n != SEED}
 
     async def explore(self) -> str:
         """Returns the reason for stopping."""
         try:
-            for number in sorted(self._planner.plans.keys() - self.outcomes().keys()):
+            for number in sorted(self._planner.plans.keys() - self.outcomes.keys()):
                 await self._start(Draft(self._planner.plans[number]))
             while True:
                 reason = await self._fill()
@@ -134,14 +137,9 @@ class _Explorer:
         finally:
             await cancel(self._alive)
 
-    def outcomes(self) -> dict[int, str]:
-        """One word for each proposal that has ended."""
-        skips = {skip.number: stopping.SKIPPED for skip in self._session.journal.all(Skip)}
-        return skips | {
-            number: (candidate.reason or "kept").partition(":")[0]
-            for number, candidate in self._shop.pool.candidates.items()
-            if number != SEED
-        }
+    def _outcome(self, number: int) -> str:
+        candidate = self._shop.pool.candidates.get(number)
+        return (candidate.reason or "kept").partition(":")[0] if candidate else stopping.SKIPPED
 
     async def _fill(self) -> str | None:
         """Starts what there is room for. If that is nothing, says why."""
@@ -166,7 +164,7 @@ class _Explorer:
     def _reason_to_stop(self) -> str | None:
         if self._spent:
             return self._spent.stop_reason
-        return stopping.reason_to_stop(self.outcomes(), self._shop.minibatches.per_epoch)
+        return stopping.reason_to_stop(self.outcomes, self._shop.minibatches.per_epoch)
 
     async def _start(self, draft: Draft) -> None:
         """Sets aside all that a proposal needs to join the pool, so none is cut off halfway."""
@@ -186,6 +184,7 @@ class _Explorer:
         with allowance:
             await self._session.journal.record(str(plan.number), plan)
             await Proposal(self._shop, plan, allowance).run()
+        self.outcomes[plan.number] = self._outcome(plan.number)
 
     async def _reap(self) -> None:
         ended, _ = await asyncio.wait(self._alive, return_when=asyncio.FIRST_COMPLETED)

@@ -45,7 +45,7 @@ class Request:
 class Proposer(Protocol):
     """`sources` holds the user's files that steer it, by name."""
 
-    sources: Mapping[str, str]
+    sources: dict[str, str]
 
     async def propose(self, request: Request, model: Model) -> str:
         """Raises `Rejected` if it has nothing usable, and `ModelFailed` if this one try failed."""
@@ -144,7 +144,7 @@ class Examples:
         self._columns = [column for column in columns if f"{{{column}}}" in self._template]
         if not self._columns:
             raise InputError(
-                'optimizer.example_template names no column. Write it like "- {text} -> {expected}".'
+                'optimizer.example_template names no column. Try "- {text} -> {expected}".'
             )
 
     async def propose(self, request: Request, model: Model) -> str:

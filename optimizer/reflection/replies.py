@@ -155,7 +155,7 @@ def _choose(blocks: list[_Block], line_count: int) -> tuple[int, int]:
     blocks = [block for block in blocks if len(block.fence) == longest]
     prose = [block for block in blocks if block.tag in PROSE_TAGS] or blocks
     first, last = prose[0], prose[-1]
-    # Bare fences inside a block make it look like several blocks, of which only the first is tagged.
+    # Bare fences inside a block make it look like several, of which only the first is tagged.
     fills_reply = first.first == 0 and last.last == line_count - 1
     if not any(block.tag for block in prose[1:]) and (first.tag or fills_reply):
         return first.first, last.last

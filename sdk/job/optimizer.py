@@ -61,7 +61,7 @@ class OptimizerSettings(Request):
         names = _BUILT_IN[info.field_name or ""]
         if value not in names and not re.fullmatch(r".+:[^\W\d][\w.]*", value):
             raise ValueError(
-                f'{value!r} is unknown. Use "{names[0]}", "{names[1]}", or your own as "file.py:name"'
+                f'{value!r} is unknown. Use "{names[0]}", "{names[1]}" or "file.py:name"'
             )
         return value
 

@@ -143,7 +143,7 @@ def _is_tool(span: Span) -> bool:
 
 def _ancestors(span: Span, by_id: Mapping[str, Span]) -> Iterator[Span]:
     seen = {span.span_id}
-    while span.parent_id in by_id and span.parent_id not in seen:
+    while span.parent_id and span.parent_id in by_id and span.parent_id not in seen:
         span = by_id[span.parent_id]
         seen.add(span.span_id)
         yield span
