@@ -10,6 +10,7 @@ from rollyard.errors import InputError
 
 SAMPLE_LINES = 200
 
+_TITLE_LINES = 10
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
 
 
@@ -33,9 +34,12 @@ class Line(NamedTuple):
 def find_header(lines: Sequence[Line], names: Names) -> int:
     """The header's index among lines that are not blank.
 
-    Passing over a real header would lose a task without a word, so the lines above must be
-    narrower than the table, and there must be a further sign that they are a title.
+    Passing over a real header would lose a task without a word. So a later line must have two of
+    the known names, or be wider than the lines above, with a further sign that they are a title.
     """
+    counts = [names.count(line.cells) for line in lines[:_TITLE_LINES]]
+    if max(counts) > 1:
+        return counts.index(max(counts))
     sample = lines[:SAMPLE_LINES]
     extents = Counter(line.extent for line in sample)
     usual = max(extents, key=lambda extent: (extent > 1, extents[extent], extent))
@@ -62,32 +66,37 @@ def _set_apart(title: Line, header: Line) -> bool:
 def to_table(name: str, lines: Sequence[Line], names: Names, delimiter: str | None) -> Table:
     """`delimiter` is None for a spreadsheet, whose rows have no length to check."""
     unit = "line" if delimiter else "row"
-    lines = [line for line in lines if line.filled]
+    lines = [line for line in lines if line.extent]
     if not lines:
         raise InputError(f"{name} is empty. It needs a header and at least one row.")
     header, *body = lines[find_header(lines, names) :]
     named = [index for index, cell in enumerate(header.cells) if cell.strip()]
     columns = names.spell((header.cells[i] for i in named), f"{name}, {unit} {header.number}")
-    unnamed = [index for index in range(header.extent) if index not in named]
+    plain = len(named) == len(header.cells)
     rows = []
     for line in body:
-        place = f"{name}, {unit} {line.number}"
-        if delimiter:
-            _check_length(line, header, delimiter, place)
-        cells = line.cells + [""] * (header.extent - len(line.cells))
+        place, cells = f"{name}, {unit} {line.number}", line.cells
         # Files joined end to end repeat their header.
         if len(named) > 1 and [cells[0].lstrip("\ufeff"), *cells[1:]] == header.cells:
             continue
-        for index in (*unnamed, *range(header.extent, line.extent)):
-            # pandas and R write their row numbers first, under no name.
-            if cells[index].strip() and not (index == 0 and cells[0].isdigit()):
-                raise InputError(
-                    f"{place}: column {index + 1} has a value, but no name in the header "
-                    f"({unit} {header.number}). Keep one header row, with a name for each column."
-                )
-        rows.append(Row(dict(zip(columns, (cells[i] for i in named), strict=True)), place))
+        if not plain or len(cells) != len(named):
+            if delimiter:
+                _check_length(line, header, delimiter, place)
+            cells = _named_cells(line, named, place)
+        rows.append(Row(dict(zip(columns, cells, strict=True)), place))
     _refuse_total(rows)
     return Table(name, columns, rows, delimiter)
+
+
+def _named_cells(line: Line, named: list[int], place: str) -> list[str]:
+    for index in sorted(set(range(len(line.cells))).difference(named)):
+        # pandas and R write their row numbers first, under no name.
+        if line.cells[index].strip() and not (index == 0 and line.cells[0].isdigit()):
+            raise InputError(
+                f"{place}: column {index + 1} has a value, but no name in the header. "
+                "Keep one header row, with a name for each column."
+            )
+    return [line.cells[index] if index < len(line.cells) else "" for index in named]
 
 
 def _refuse_total(rows: Sequence[Row]) -> None:

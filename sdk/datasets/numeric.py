@@ -17,6 +17,7 @@ def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 _WITH_MARK = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 # The typographic minus, and the full-width forms that East Asian keyboards give.
 _PLAIN = {ord("−"): "-"} | {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}
+_FRACTION = re.compile(r"-?0\.[0-9]+|[01]\.0")
 _TRUTH = {"true": Decimal(1), "false": Decimal(0)}
 
 
@@ -41,7 +42,7 @@ def numbers(table: Table, column: str) -> list[Decimal | None]:
     usual = None if table.delimiter in (";", "\t") else "."
     values: list[Decimal | None] = []
     for row, cell, found in zip(table.rows, cells, readings, strict=True):
-        if not found or len(set(found.values())) == 1:
+        if not found or len(found) == 1 or found["."] == found[","]:
             values.append(next(iter(found.values())) if found else None)
         elif len(settled) == 1:
             values.append(found[next(iter(settled))])
@@ -61,6 +62,8 @@ def _readings(cell: Any) -> dict[str, Decimal]:
     if isinstance(cell, int | float):
         value = Decimal(cell if isinstance(cell, int) else repr(cell))
         return dict.fromkeys(_WITH_MARK, value) if math.isfinite(value) else {}
+    if isinstance(cell, str) and _FRACTION.fullmatch(cell):  # Most rewards, and quick to tell.
+        return {".": Decimal(cell)}
     text = " ".join(str(cell).translate(_PLAIN).split()).removeprefix("'")
     if text.casefold() in _TRUTH:
         return dict.fromkeys(_WITH_MARK, _TRUTH[text.casefold()])

@@ -72,6 +72,7 @@ SAVED = {
     "all-quoted.csv": delimited(quoting=csv.QUOTE_ALL),
     "spaced.csv": delimited(quoting=csv.QUOTE_ALL).replace('","', '", "'),
     "title.csv": "Tickets, spring\nBy the desk\n" + CSV,
+    "wide-title.csv": "Category,all,2024\n" + CSV,
     "padded-title.csv": "Tickets;;\n;;\n" + delimited(delimiter=";"),
     "blank-rows.csv": "\n" + delimited([*GRID[:2], [], ["", "", ""], *GRID[2:]]) + "  \n",
     "header-case.csv": CSV.replace("id,text,expected", " ID,text ,Expected "),
