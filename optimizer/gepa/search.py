@@ -77,7 +77,13 @@ class Gepa:
             await run_final(shop, finalists)
         except OutOfBudget as spent:
             reason = spent.stop_reason
-        return Outcome(pool.best, reason, _details(explorer.outcomes, pool, in_flight))
+        seed = pool.members[SEED]
+        return Outcome(
+            pool.best,
+            reason,
+            _details(explorer.outcomes, pool, in_flight),
+            seed_val=seed.val if len(seed.val_scores) == len(pool.leader.val_scores) else None,
+        )
 
     @property
     def _screen_cost(self) -> int:
