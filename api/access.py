@@ -38,6 +38,10 @@ class Gatekeeper:
         found = [s for s, known in self._hashes.items() if hmac.compare_digest(given, known)]
         return Caller(found[0]) if found else None
 
+    def fingerprint(self, scope: str) -> str | None:
+        """Changes with the scope's token. It is for signing, never for showing."""
+        return self._hashes[scope].hex() if scope in self._hashes else None
+
     def check_origin(self, headers: Headers) -> None:
         """With no token to ask for, a web page must not be able to use its visitor's loopback."""
         if not self.open:

@@ -1,7 +1,9 @@
 """Puts the application together."""
 
+import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
+from importlib import import_module
 from typing import Any
 
 from fastapi import FastAPI
@@ -42,9 +44,19 @@ def create_app(settings: Settings) -> FastAPI:
     store.observers.append(metrics.observe)
     gatekeeper = Gatekeeper(settings.tokens, store.signer)
 
+    optional = []
+    for name in ("proxy", "otlp", "dashboard"):
+        try:
+            optional.append(import_module(f"rollyard.api.{name}.routes"))
+        except ImportError as error:
+            logging.getLogger(__name__).debug("%s is left out: %s", name, error)
+
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        async with store.running(upkeep=settings.upkeep):
+        async with store.running(upkeep=settings.upkeep), AsyncExitStack() as stack:
+            for module in optional:
+                if hasattr(module, "lifespan"):
+                    await stack.enter_async_context(module.lifespan(app))
             yield
 
     app = _App(
@@ -56,9 +68,16 @@ def create_app(settings: Settings) -> FastAPI:
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
+    app.state.settings = settings
     app.state.store, app.state.metrics, app.state.gatekeeper = store, metrics, gatekeeper
-    app.add_middleware(Entrance, gatekeeper=gatekeeper, limits=settings.limits, metrics=metrics)
+    app.add_middleware(
+        Entrance,
+        gatekeeper=gatekeeper,
+        limits=settings.limits,
+        metrics=metrics,
+        dialects=[each.refusal for each in optional if hasattr(each, "refusal")],
+    )
     handle_errors(app)
-    for router in ROUTERS:
+    for router in (*ROUTERS, *(module.router for module in optional)):
         app.include_router(router)
     return app

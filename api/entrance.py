@@ -2,9 +2,11 @@
 
 import logging
 import time
+from collections.abc import Callable, Sequence
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rollyard.api.access import Gatekeeper, token_in, unknown_caller
@@ -16,13 +18,25 @@ from rollyard.models.limits import Limits
 
 log = logging.getLogger("rollyard.api.requests")
 
+Dialect = Callable[[Scope, ServiceError], Response | None]
+
 # Enough for a sign-in form.
 STRANGER_BYTES = 16 * 1024
 _REWRITTEN = (b"content-encoding", b"content-length", b"transfer-encoding")
 
 
 class Entrance:
-    def __init__(self, app: ASGIApp, gatekeeper: Gatekeeper, limits: Limits, metrics: Metrics):
+    """`dialects` word a refusal for the paths that speak another's protocol."""
+
+    def __init__(
+        self,
+        app: ASGIApp,
+        gatekeeper: Gatekeeper,
+        limits: Limits,
+        metrics: Metrics,
+        dialects: Sequence[Dialect],
+    ):
+        self._dialects = dialects
         self._app = app
         self._gatekeeper = gatekeeper
         self._limits = limits
@@ -42,7 +56,7 @@ class Entrance:
             try:
                 receive = _replaying(await self._admit(scope, receive), receive)
             except ServiceError as error:
-                await refusal(error)(scope, receive, noting_status)
+                await self._refusal(scope, error)(scope, receive, noting_status)
             else:
                 await self._app(scope, receive, noting_status)
         except ClientDisconnect:
@@ -67,6 +81,9 @@ class Entrance:
         if is_json:
             scope["headers"].append((b"content-type", b"application/json"))
         return body
+
+    def _refusal(self, scope: Scope, error: ServiceError) -> Response:
+        return next(filter(None, (word(scope, error) for word in self._dialects)), refusal(error))
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
         # The route's pattern, never the URL: that may hold a secret, and would swell the metrics.

@@ -131,5 +131,6 @@ def opened(tx: Transaction, run_ids: Iterable[str | None]) -> Iterator[dict[str,
     """Locks the accounts, and saves them at the end. A run id that only groups has none."""
     ids = {id for id in run_ids if id}
     found = {row.run_id: Account(row) for row in tx.all(_LOCK, ids=ids)} if ids else {}
+    tx.holds_account |= bool(found) and tx.locks_rows
     yield found
     tx.run_each(_SAVE, [account.row() for account in found.values()])

@@ -80,7 +80,9 @@ class Delivery:
         self._waiters = waiters
         self._replica = uuid.uuid4().hex
         # Channels are shared by all of a server's numbered databases.
-        self._channel = f"rollyard:wake:{self._redis.get_connection_kwargs().get('db', 0)}"
+        self._channel = (
+            f"rollyard:wake:{self._redis.connection_pool.connection_kwargs.get('db', 0)}"
+        )
         self._outbox: list[Changes] = []
         self._pending = asyncio.Event()
         self.up = True

@@ -11,10 +11,10 @@ from rollyard.errors import Conflict, NotFound
 from rollyard.models.encoding import dumps
 from rollyard.models.rollouts import Error
 from rollyard.models.states import TRANSITIONS, AttemptStatus, Status
-from rollyard.store import accounts
+from rollyard.store import accounts, model_limits, spans
 from rollyard.store.sql import Row, among
 from rollyard.store.tables import attempts, rollouts
-from rollyard.store.transaction import Transaction
+from rollyard.store.transaction import Transaction, decode
 
 LONGEST_RETRY_SECONDS = 300
 
@@ -37,7 +37,8 @@ HELD = (
 _LOCK = HELD.where(among(attempts.c.id, "ids")).with_for_update()
 SET_ATTEMPT = update(attempts).where(attempts.c.id == bindparam("of"))
 SET_ROLLOUT = update(rollouts).where(rollouts.c.seq == bindparam("of"))
-_NO_RESULT = dict.fromkeys(("reward", "scores", "output", "feedback", "usd"))
+_TEXTS = ("scores", "output", "feedback", "error")
+_NO_RESULT = dict.fromkeys(("reward", "usd", *_TEXTS))
 
 
 @dataclass
@@ -47,7 +48,7 @@ class Ending:
     error: Error | None = None
     result: dict[str, Any] = field(default_factory=dict)  # the rollout's columns, encoded
     report_digest: str | None = None
-    new_spans: int = 0
+    span_rows: Sequence[dict[str, Any]] = ()
     usd: float | None = None
     started: bool = True
     crash: str | None = None
@@ -72,6 +73,20 @@ def over(held: Row) -> Conflict:
     return Conflict(f"The attempt {held.id} has ended as {held.status}, so this changes nothing.")
 
 
+def failure(tx: Transaction, held: Row, said: Error | None) -> tuple[AttemptStatus, Error] | None:
+    """How an attempt that was `said` to fail, or not to, has failed. The proxy may know better."""
+    outage = decode(held.outage)
+    if outage and outage.startswith("budget."):
+        return AttemptStatus.CANCELLED, Error(kind="budget", message=outage)
+    if said and said.kind == "infrastructure":
+        return AttemptStatus.ERRORED, said
+    if said and said.timeout and not outage:
+        outage = model_limits.excuse_timeout(tx, held.id, held.timeout_seconds)
+    if outage:
+        return AttemptStatus.ERRORED, Error(kind="infrastructure", message=outage)
+    return (AttemptStatus.FAILED, said) if said else None
+
+
 def move(tx: Transaction, rollout_id: str, old: str, new: Status) -> str:
     """Every change of a rollout's status passes here."""
     if new not in TRANSITIONS.get(Status(old), ()):
@@ -81,8 +96,22 @@ def move(tx: Transaction, rollout_id: str, old: str, new: Status) -> str:
     return new.value
 
 
+def cancel_queued(tx: Transaction, rows: Sequence[Row], error: Error | None = None) -> None:
+    """Ends rollouts that are locked and have no attempt under way."""
+    common = {"finished_at": tx.now, "error": dumps(error) if error else None}
+    tx.run_each(
+        SET_ROLLOUT,
+        [
+            common | {"of": row.seq, "status": move(tx, row.id, Status.QUEUED, Status.CANCELLED)}
+            for row in rows
+        ],
+    )
+    tx.changes.taken += [(row.queue, row.id) for row in rows]
+
+
 def end(tx: Transaction, endings: Sequence[Ending]) -> None:
     """Ends attempts that are locked and running."""
+    tx.run_each(spans.INSERT, [row for ending in endings for row in ending.span_rows])
     tx.run_each(SET_ATTEMPT, [_attempt_row(tx, ending) for ending in endings])
     tx.run_each(SET_ROLLOUT, [_rollout_row(tx, ending) for ending in endings])
     costly = [each for each in endings if each.held.reserved or each.usd or not each.started]
@@ -104,7 +133,7 @@ def _attempt_row(tx: Transaction, ending: Ending) -> dict[str, Any]:
         "ended_at": tx.now,
         "error": dumps(ending.error) if ending.error else None,
         "report_digest": ending.report_digest,
-        "span_count": held.span_count + ending.new_spans,
+        **spans.totals(held, ending.span_rows),
     }
 
 
@@ -118,7 +147,7 @@ def _rollout_row(tx: Transaction, ending: Ending) -> dict[str, Any]:
         after = Status.QUEUED if strikes < held.max_attempts else Status.ERRORED
     else:
         after = Status(status.value)
-    row = {
+    row: dict[str, Any] = {
         "of": held.rollout_seq,
         "status": move(tx, held.rollout_id, held.rollout_status, after),
         "strikes": strikes,
@@ -126,12 +155,13 @@ def _rollout_row(tx: Transaction, ending: Ending) -> dict[str, Any]:
         "isolate": held.isolate or ending.crash is not None,
         "available_at": tx.now,
         "finished_at": None,
-        "error": None,
+        "result_bytes": 0,
         **_NO_RESULT,
     }
     if after != Status.QUEUED:
         error = dumps(ending.error) if ending.error else None
-        return row | ending.result | {"finished_at": tx.now, "error": error}
+        row |= ending.result | {"finished_at": tx.now, "error": error}
+        return row | {"result_bytes": sum(len(row[name] or "") for name in _TEXTS)}
     if status == AttemptStatus.ERRORED and not ending.crash:
         delay = backoff(strikes, tx.policy.retry_seconds, LONGEST_RETRY_SECONDS)
         return row | {"available_at": tx.now + max(delay, ending.retry_after)}

@@ -5,13 +5,15 @@ import time
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Engine, create_engine, event, make_url, text
 from sqlalchemy.exc import ArgumentError
 
 from rollyard.errors import InputError
+from rollyard.store.transaction import Transaction
 
 POOL_SIZE = 12
 BUSY_SECONDS = 20
+FROZEN_SECONDS = 10
 
 _SQLITE_SETTINGS = """
 PRAGMA synchronous = FULL;
@@ -21,15 +23,30 @@ PRAGMA journal_size_limit = 67108864;
 """
 # The timeouts keep a frozen replica from holding its locks for long. Claims walk the queue's index
 # in order, and a plan made while the table was nearly empty would sort the whole backlog instead.
-_POSTGRESQL_SETTINGS = """
+_POSTGRESQL_SETTINGS = f"""
 SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off';
-SET idle_in_transaction_session_timeout = '10s';
-SET lock_timeout = '20s';
+SET idle_in_transaction_session_timeout = '{FROZEN_SECONDS}s';
+SET lock_timeout = '{BUSY_SECONDS}s';
+SET application_name = 'rollyard';
+SET tcp_keepalives_idle = 10;
+SET tcp_keepalives_interval = 5;
+SET tcp_keepalives_count = 3;
 SET enable_seqscan = off;
 SET enable_bitmapscan = off;
 SET jit = off;
 """
+_END_FROZEN = text(f"""
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE application_name = 'rollyard' AND datname = current_database() AND usename = current_user
+    AND state = 'active' AND wait_event IN ('ClientRead', 'ClientWrite')
+    AND query_start < now() - interval '{FROZEN_SECONDS} seconds'
+""")
+
+
+def end_frozen_sessions(tx: Transaction) -> None:
+    """A replica that froze amid a batch of statements looks busy, so no timeout frees its locks."""
+    tx.all(_END_FROZEN)
 
 
 def parse_url(db: str) -> URL:

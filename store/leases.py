@@ -26,7 +26,6 @@ _OVERDUE = (
 
 
 def _extension(*which: ColumnElement[bool]) -> ColumnElement[bool]:
-    # A row that another transaction holds is about to end, or will be renewed next time.
     return attempts.c.id.in_(select(attempts.c.id).where(*which).with_for_update(skip_locked=True))
 
 
@@ -36,7 +35,7 @@ _RENEW_ALL = update(attempts).where(_extension(is_running))
 
 def heartbeat(tx: Transaction, worker_id: str, ids: Collection[str]) -> list[str]:
     """Returns those of `ids` that the worker must stop."""
-    worker = workers.seen(tx, worker_id)
+    worker = workers.heard(tx, worker_id)
     if not ids:
         return []
     running = {row.id: row for row in tx.all(_LISTED, worker_id=worker_id, ids=ids)}
@@ -51,17 +50,21 @@ def heartbeat(tx: Transaction, worker_id: str, ids: Collection[str]) -> list[str
     if late:
         _time_out(tx, late)
     kept = running.keys() - late
-    tx.run(_RENEW, ids=kept, expires_at=tx.now + tx.policy.lease_seconds)
+    if tx.run(_RENEW, ids=kept, expires_at=tx.now + tx.policy.lease_seconds) < len(kept):
+        # Some were locked by a write, which may or may not have ended them.
+        held = endings.lock(tx, kept)
+        kept = {id for id in kept if held[id].status == AttemptStatus.RUNNING}
+        tx.run(_RENEW, ids=kept, expires_at=tx.clock() + tx.policy.lease_seconds)
     return [id for id in ids if id not in kept]
 
 
 def _time_out(tx: Transaction, ids: list[str]) -> None:
     ended = []
     for held in endings.lock(tx, ids).values():
-        if held.status == AttemptStatus.RUNNING:
-            message = f"The agent timed out after {held.timeout_seconds:g} s."
-            error = Error(kind="agent", message=message, timeout=True)
-            ended.append(Ending(held, AttemptStatus.FAILED, error))
+        message = f"The agent timed out after {held.timeout_seconds:g} s."
+        said = Error(kind="agent", message=message, timeout=True)
+        if held.status == AttemptStatus.RUNNING and (failed := endings.failure(tx, held, said)):
+            ended.append(Ending(held, *failed))
     endings.end(tx, ended)
 
 
@@ -110,19 +113,7 @@ def cancel(tx: Transaction, selection: Selection, after: int = 0) -> int | None:
         query = query.where(among(rollouts.c.id, "ids"))
     query = query.order_by(rollouts.c.seq).limit(BATCH).with_for_update()
     rows = tx.all(query, ids=selection.ids or ())
-    queued = [row for row in rows if row.status == Status.QUEUED]
-    tx.run_each(
-        endings.SET_ROLLOUT,
-        [
-            {
-                "of": row.seq,
-                "status": endings.move(tx, row.id, row.status, Status.CANCELLED),
-                "finished_at": tx.now,
-            }
-            for row in queued
-        ],
-    )
-    tx.changes.taken += [(row.queue, row.id) for row in queued]
+    endings.cancel_queued(tx, [row for row in rows if row.status == Status.QUEUED])
     running = endings.lock(tx, [row.attempt_id for row in rows if row.status == Status.RUNNING])
     endings.end(tx, [Ending(held, AttemptStatus.CANCELLED) for held in running.values()])
     return rows[-1].seq if len(rows) == BATCH else None

@@ -6,17 +6,32 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, bindparam, func, or_, select
 
-from rollyard.errors import Invalid, NotFound
+from rollyard.errors import Invalid, NotFound, TooLarge
 from rollyard.models.base import Page
 from rollyard.models.encoding import dumps
+from rollyard.models.limits import describe
 from rollyard.models.rollouts import Attempt, Rollout, Span
 from rollyard.models.states import FINAL
 from rollyard.store import spans
-from rollyard.store.sql import Row, among, page
+from rollyard.store.sql import Row, among, fitting, page
 from rollyard.store.tables import attempts, rollouts
 from rollyard.store.transaction import Transaction, decode
 
+# About what a rollout takes in a reply, apart from its user's values.
+_ENVELOPE_BYTES = 1024
+
 _BY_IDS = select(rollouts).where(among(rollouts.c.id, "ids"))
+_size = rollouts.c.input_bytes + rollouts.c.result_bytes
+_span_bytes = select(attempts.c.span_bytes).where(attempts.c.id == rollouts.c.attempt_id)
+# Sizes are read first, so that a reply which would not fit in memory is never built.
+_SIZES = {
+    with_spans: select(rollouts.c.seq, rollouts.c.id, size.label("size"))
+    for with_spans, size in (
+        (False, _size),
+        (True, _size + func.coalesce(_span_bytes.scalar_subquery(), 0)),
+    )
+}
+_SIZES_BY_IDS = {key: query.where(among(rollouts.c.id, "ids")) for key, query in _SIZES.items()}
 _STATUSES = select(rollouts.c.id, rollouts.c.status).where(among(rollouts.c.id, "ids"))
 _LATEST_ATTEMPT = select(rollouts.c.attempt_id).where(rollouts.c.id == bindparam("id"))
 _ATTEMPTS = (
@@ -45,6 +60,21 @@ def unfinished(tx: Transaction, ids: Collection[str]) -> set[str]:
     return {id for id, status in statuses.items() if status not in FINAL}
 
 
+def get_fitting(
+    tx: Transaction, ids: Sequence[str], *, with_spans: bool, partly: bool
+) -> list[Rollout]:
+    """Like `get`, within the limit on replies: the first that fit if `partly`, else all or none."""
+    sizes = {row.id: row.size for row in tx.all(_SIZES_BY_IDS[with_spans], ids=ids)}
+    most = tx.policy.limits.reply_bytes
+    count = fitting((sizes.get(id, 0) + _ENVELOPE_BYTES for id in ids), most)
+    if count < len(ids) and not partly:
+        raise TooLarge(
+            f"Only {count:,} of these rollouts fit in a reply; {describe('reply_bytes', most)}. "
+            "Ask for fewer, or with only_finished."
+        )
+    return get(tx, ids[:count], with_spans=with_spans)
+
+
 def get(tx: Transaction, ids: Sequence[str], *, with_spans: bool = False) -> list[Rollout]:
     """One per id, in that order."""
     found = {each.id: each for each in _rollouts(tx, tx.all(_BY_IDS, ids=ids), with_spans)}
@@ -71,21 +101,22 @@ def listing(
     with_spans: bool = False,
 ) -> Page[Rollout]:
     columns = {"status": only.status, "run_id": only.run_id, "queue": only.queue}
-    query = select(rollouts).where(*(rollouts.c[name] == v for name, v in columns.items() if v))
+    query = _SIZES[with_spans].where(*(rollouts.c[name] == v for name, v in columns.items() if v))
     if only.tag:
-        query = query.where(_has_tag(only.tag))
+        query = query.where(has_tag(only.tag))
     return page(
         tx.connection,
         query,
         rollouts.c.seq,
-        lambda rows: _rollouts(tx, rows, with_spans),
+        lambda rows: get(tx, [row.id for row in rows], with_spans=with_spans),
         after=after,
         limit=limit,
         newest_first=newest_first,
+        most_bytes=tx.policy.limits.reply_bytes,
     )
 
 
-def _has_tag(tag: str) -> ColumnElement[bool]:
+def has_tag(tag: str) -> ColumnElement[bool]:
     """Looks for the pair in the stored JSON, where a quote inside a value is always escaped."""
     name, equals, value = tag.partition("=")
     if not equals:

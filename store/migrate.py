@@ -1,6 +1,7 @@
 """Brings a database to this release's schema, safely when replicas start together."""
 
 import sqlite3
+import threading
 from pathlib import Path
 from typing import cast
 
@@ -12,6 +13,8 @@ from rollyard.store.engines import enable_wal, shown
 MIGRATIONS = Path(__file__).with_name("migrations")
 VERSION_TABLE = "rollyard_version"
 _ADVISORY_LOCK = 0x726F6C6C79617264  # "rollyard"
+# Alembic keeps the migration under way in module globals.
+_ALEMBIC = threading.Lock()
 
 
 def known_revisions() -> list[str]:
@@ -59,4 +62,5 @@ def _upgrade(connection: Connection) -> None:
 
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-    command.upgrade(config, "head")
+    with _ALEMBIC:
+        command.upgrade(config, "head")

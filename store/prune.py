@@ -52,7 +52,7 @@ def _drop_spans(tx: Transaction, seqs: Sequence[int], dry_run: bool) -> int:
     count = int(tx.scalar(select(func.count()).where(_SPANS), seqs=seqs))
     if count and not dry_run:
         tx.run(delete(spans).where(_SPANS), seqs=seqs)
-        tx.run(update(attempts).where(_ATTEMPTS), seqs=seqs, span_count=0)
+        tx.run(update(attempts).where(_ATTEMPTS), seqs=seqs, span_count=0, span_bytes=0)
     return count
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, TypeGuard
 
 from rollyard.errors import Conflict, Invalid, ServiceError
-from rollyard.models.encoding import digest
+from rollyard.models.encoding import digest, dumps
 from rollyard.models.rollouts import Error, Span
 from rollyard.models.states import AttemptStatus
 from rollyard.models.workers import Report
@@ -26,14 +26,22 @@ def add_spans(tx: Transaction, attempt_id: str, sent: Sequence[Span]) -> None:
         raise endings.over(held)
     if rows := spans.new_rows(tx, attempt_id, held.span_count, sent):
         tx.run_each(spans.INSERT, rows)
-        tx.run(endings.SET_ATTEMPT, of=attempt_id, span_count=held.span_count + len(rows))
+        tx.run(endings.SET_ATTEMPT, of=attempt_id, **spans.totals(held, rows))
+
+
+def note_outage(tx: Transaction, attempt_id: str, message: str | None) -> None:
+    """Marks a running attempt whose model failed it, or with None takes the mark off again.
+
+    An agent may catch the error and return 0. That result would be the outage's, not its own.
+    """
+    if endings.lock_one(tx, attempt_id).status == AttemptStatus.RUNNING:
+        tx.run(endings.SET_ATTEMPT, of=attempt_id, outage=message and dumps(message))
 
 
 def record(tx: Transaction, reports: Sequence[tuple[str, Report]]) -> list[ServiceError | None]:
     """Takes (attempt id, result) pairs. One that is refused changes nothing and harms no other."""
     held = endings.lock(tx, {id for id, _ in reports})
     accepted: dict[str, Ending] = {}
-    span_rows: list[dict[str, Any]] = []
     refusals: list[ServiceError | None] = []
     for id, report in reports:
         try:
@@ -43,14 +51,11 @@ def record(tx: Transaction, reports: Sequence[tuple[str, Report]]) -> list[Servi
             elif row.status != AttemptStatus.RUNNING:
                 _require_same(row, row.report_digest, report)
             else:
-                rows = spans.new_rows(tx, id, row.span_count, report.spans)
-                accepted[id] = _ending(tx, row, report, len(rows))
-                span_rows += rows
+                accepted[id] = _ending(tx, row, report)
         except ServiceError as error:
             refusals.append(error)
         else:
             refusals.append(None)
-    tx.run_each(spans.INSERT, span_rows)
     endings.end(tx, list(accepted.values()))
     return refusals
 
@@ -76,14 +81,17 @@ def _require_same(held: Row, earlier: str | None, report: Report) -> None:
         raise Conflict(f"The attempt {held.id} has a result already, with other content.")
 
 
-def _ending(tx: Transaction, held: Row, report: Report, new_spans: int) -> Ending:
-    ending = Ending(held, AttemptStatus.SUCCEEDED, new_spans=new_spans, usd=report.usd)
-    reward, scores = report.reward, report.scores
-    if failure := report.error:
-        tx.encode(failure.message, "The error's message")
-        ending.status = AttemptStatus.FAILED if failure.kind == "agent" else AttemptStatus.ERRORED
-        ending.error = Error(kind=failure.kind, message=failure.message, timeout=failure.timeout)
-        ending.crash, ending.retry_after = failure.crash, failure.retry_after or 0
+def _ending(tx: Transaction, held: Row, report: Report) -> Ending:
+    # A span that came earlier by another road, a little different, must not cost the result.
+    rows = spans.new_rows(tx, held.id, held.span_count, report.spans, strict=False)
+    ending = Ending(held, AttemptStatus.SUCCEEDED, span_rows=rows, usd=report.usd)
+    reward, scores, said = report.reward, report.scores, None
+    if error := report.error:
+        tx.encode(error.message, "The error's message")
+        said = Error(kind=error.kind, message=error.message, timeout=error.timeout)
+        ending.crash, ending.retry_after = error.crash, error.retry_after or 0
+    if failed := endings.failure(tx, held, said):
+        ending.status, ending.error = failed
         reward, scores = None, {}
     elif reward is None:
         stored = spans.of_attempts(tx, [held.id])[held.id] if held.span_count else []

@@ -31,7 +31,9 @@ _LIGHT = [column for column in runs.c if column.name not in ("plan", "result")]
 _BRIEF = select(*_LIGHT, account_table).select_from(_JOINED)
 _ONE_BRIEF = _BRIEF.where(runs.c.id == bindparam("id"))
 _ONE_WHOLE = _ONE_BRIEF.add_columns(runs.c.plan, runs.c.result)
-_HOLD = select(runs.c.fence, runs.c.holder, runs.c.held_until).where(runs.c.id == bindparam("id"))
+_HOLD = select(runs.c.fence, runs.c.sequence, runs.c.holder, runs.c.held_until).where(
+    runs.c.id == bindparam("id")
+)
 _LOCK = _HOLD.with_for_update()
 _SHARE = _HOLD.with_for_update(read=True)
 _SET = update(runs).where(runs.c.id == bindparam("of"))
@@ -42,7 +44,7 @@ def create(tx: Transaction, request: NewRun) -> Run:
     plan = tx.encode(request.plan, "The plan", "request_bytes")
     fields = {"name": request.name, "kind": request.kind, "test_hash": request.test_hash}
     if tx.first(_HOLD, id=request.id) is None:
-        start = {"status": "running", "held_until": 0, "fence": 0, "progress": "{}"}
+        start = {"status": "running", "held_until": 0, "fence": 0, "sequence": 0, "progress": "{}"}
         times = {"created_at": tx.now, "updated_at": tx.now}
         tx.run(insert(runs), id=request.id, plan=plan, **fields, **start, **times)
         accounts.create(tx, request.id, request.caps)
@@ -57,7 +59,7 @@ def get(tx: Transaction, id: str, *, brief: bool = False) -> Run:
     return _run(tx, _found(id, tx.first(_ONE_BRIEF if brief else _ONE_WHOLE, id=id)))
 
 
-def listing(tx: Transaction, after: int | None, limit: int, **filters: str | None) -> Page[Run]:
+def listing(tx: Transaction, /, after: int | None, limit: int, **filters: str | None) -> Page[Run]:
     query = _BRIEF.where(*(runs.c[name] == value for name, value in filters.items() if value))
 
     def convert(rows: Sequence[Row]) -> list[Run]:
@@ -82,14 +84,19 @@ def hold(tx: Transaction, id: str, request: HoldRequest) -> Run:
         if request.fence is not None:
             raise Conflict(f"{request.holder} no longer holds the run {id}.")
         fence += 1
+        tx.run(_SET, of=id, sequence=0)
         charges.assume_abandoned(tx, id)
     tx.run(_SET, of=id, holder=request.holder, held_until=tx.now + request.seconds, fence=fence)
     return get(tx, id, brief=True)
 
 
 def change(tx: Transaction, id: str, request: RunUpdate) -> Run:
-    _require_fence(id, _found(id, tx.first(_LOCK, id=id)), request.fence)
-    fields: dict[str, Any] = {"updated_at": tx.now}
+    row = _found(id, tx.first(_LOCK, id=id))
+    _require_fence(id, row, request.fence)
+    # A replica that was frozen may bring an update that its sender has long since repeated.
+    if request.sequence is not None and request.sequence < row.sequence:
+        return get(tx, id, brief=True)
+    fields: dict[str, Any] = {"updated_at": tx.now, "sequence": request.sequence or row.sequence}
     if request.status:
         fields["status"] = request.status
     if request.progress is not None:

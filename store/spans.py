@@ -10,7 +10,7 @@ from rollyard.errors import Conflict, TooLarge
 from rollyard.models.encoding import canonical
 from rollyard.models.limits import describe
 from rollyard.models.rollouts import Span
-from rollyard.store.sql import among
+from rollyard.store.sql import Row, among
 from rollyard.store.tables import spans
 from rollyard.store.transaction import Transaction, decode
 
@@ -26,9 +26,12 @@ _OF_ATTEMPTS = (
 
 
 def new_rows(
-    tx: Transaction, attempt_id: str, stored: int, sent: Sequence[Span]
+    tx: Transaction, attempt_id: str, stored: int, sent: Sequence[Span], *, strict: bool = True
 ) -> list[dict[str, Any]]:
-    """The rows for those of `sent` that the attempt, which has `stored` spans, lacks."""
+    """The rows for those of `sent` that the attempt, which has `stored` spans, lacks.
+
+    A known id with other content is a conflict if `strict`, and otherwise passed over.
+    """
     known: dict[str, Span] = {}
     if stored and sent:
         found = tx.all(_STORED, attempt_id=attempt_id, ids=[span.span_id for span in sent])
@@ -43,7 +46,7 @@ def new_rows(
             rows.append(
                 {"attempt_id": attempt_id, "span_id": id, "position": position, "body": body}
             )
-        elif canonical(known[id]) != canonical(span):
+        elif strict and canonical(known[id]) != canonical(span):
             raise Conflict(f"The span {id} exists already, with other content.")
     most = tx.policy.limits.spans_per_attempt
     if rows and stored + len(rows) > most:
@@ -52,6 +55,12 @@ def new_rows(
             f"{describe('spans_per_attempt', most)}."
         )
     return rows
+
+
+def totals(held: Row, rows: Sequence[dict[str, Any]]) -> dict[str, int]:
+    """The attempt's columns once it has these rows too."""
+    size = sum(len(row["body"]) for row in rows)
+    return {"span_count": held.span_count + len(rows), "span_bytes": held.span_bytes + size}
 
 
 def of_attempts(tx: Transaction, ids: Collection[str]) -> dict[str, list[Span]]:

@@ -1,6 +1,8 @@
 """The few pieces of SQL that SQLite and PostgreSQL spell differently, and paging."""
 
-from collections.abc import Callable, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Dialect, Insert, Select, Table, Text, TypeDecorator, bindparam
@@ -54,6 +56,11 @@ def insert_new(connection: Connection, table: Table) -> Insert:
     return postgresql.insert(table).on_conflict_do_nothing()
 
 
+def fitting(sizes: Iterable[int], most: int) -> int:
+    """How many of the first items fit in `most` bytes. One always does."""
+    return max(1, bisect_right(list(accumulate(sizes)), most))
+
+
 def page(
     connection: Connection,
     query: Select[Any],
@@ -63,12 +70,18 @@ def page(
     after: int | None,
     limit: int,
     newest_first: bool = False,
+    most_bytes: int | None = None,
 ) -> Page[T]:
-    """Pages by `seq`, which `query` must select, so that a late page costs what the first does."""
+    """Pages by `seq`, which `query` must select, so that a late page costs what the first does.
+
+    With `most_bytes`, it selects each row's `size` too, and the page may end early.
+    """
     if after is not None:
         query = query.where(seq < after if newest_first else seq > after)
     rows = connection.execute(
         query.order_by(seq.desc() if newest_first else seq).limit(limit + 1)
     ).all()
+    if most_bytes:
+        limit = fitting((row.size for row in rows[:limit]), most_bytes)
     more = len(rows) > limit
     return Page(items=convert(rows[:limit]), next=rows[limit - 1].seq if more else None)

@@ -14,8 +14,19 @@ from rollyard.models.base import LONGEST_WAIT_SECONDS
 from rollyard.models.rollouts import Rollout, Selection, WaitRequest
 from rollyard.models.service import Prune, Pruned
 from rollyard.models.workers import Claim, Lease, Report
-from rollyard.store import charges, claims, leases, listings, prune, queues, reports, workers
+from rollyard.store import (
+    candidates,
+    charges,
+    claims,
+    leases,
+    listings,
+    prune,
+    queues,
+    reports,
+    workers,
+)
 from rollyard.store.database import Database
+from rollyard.store.engines import FROZEN_SECONDS, end_frozen_sessions
 from rollyard.store.tokens import Signer
 from rollyard.store.transaction import Changes, Policy, Transaction
 from rollyard.store.waiters import Line, Waiters
@@ -55,6 +66,8 @@ class Store:
         chores = [_every(RECHECK_SECONDS, self._recheck_lines)]
         if upkeep:
             chores.append(_every(self._sweep_seconds, self.sweep))
+        if self.database.engine.dialect.name == "postgresql":
+            chores.append(_every(FROZEN_SECONDS / 2, partial(self.read, end_frozen_sessions)))
         if self.delivery:
             chores += [
                 _every(RECONCILE_SECONDS, self._reconcile),
@@ -86,9 +99,12 @@ class Store:
         wait = min(wait, LONGEST_WAIT_SECONDS)
         deadline = time.monotonic() + wait
 
-        def exchange(tx: Transaction) -> tuple[list[ServiceError | None], claims.Taken]:
+        def exchange(tx: Transaction) -> tuple[list[ServiceError | None], claims.Taken | None]:
             worker = workers.seen(tx, worker_id, wait)
             refusals = reports.record(tx, results) if results else []
+            # The claim may need other runs' accounts, and two such requests would deadlock.
+            if tx.holds_account:
+                return refusals, None
             return refusals, claims.claim(tx, self.signer, worker, request)
 
         def again(tx: Transaction) -> claims.Taken:
@@ -96,6 +112,7 @@ class Store:
 
         arrivals = self.waiters.arrivals
         refusals, taken = await self.write(exchange)
+        taken = taken or await self.write(again)
         while not (taken.final or any(refusals) or self.waiters.closing):
             left = deadline - time.monotonic()
             if left <= 0:
@@ -124,7 +141,9 @@ class Store:
         ids = request.ids
         if request.only_finished:
             ids = [id for id in ids if id not in watch.unfinished]
-        return await self.read(listings.get, ids, with_spans=request.spans)
+        return await self.read(
+            listings.get_fitting, ids, with_spans=request.spans, partly=request.only_finished
+        )
 
     async def cancel(self, selection: Selection) -> None:
         """In batches, so that cancelling a large run does not hold up heartbeats."""
@@ -161,7 +180,7 @@ class Store:
         """One query for each queue, however many claims wait on it."""
 
         def ready(tx: Transaction, lines: list[Line]) -> dict[Line, int]:
-            return {line: claims.count_ready(tx, *line) for line in lines}
+            return {line: candidates.count_ready(tx, *line) for line in lines}
 
         if lines := self.waiters.lines():
             for line, count in (await self.read(ready, lines)).items():

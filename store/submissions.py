@@ -9,14 +9,14 @@ from rollyard.errors import Busy, Conflict, Invalid, TooLarge
 from rollyard.models.encoding import canonical, next_generation
 from rollyard.models.limits import describe
 from rollyard.models.rollouts import NewRollout, Selection
-from rollyard.models.states import Status
+from rollyard.models.states import FINAL, Status
 from rollyard.store import resources, runs
 from rollyard.store.listings import unknown_rollout
 from rollyard.store.sql import Row, among
 from rollyard.store.tables import is_queued, rollouts
 from rollyard.store.transaction import Transaction, decode
 
-_JSON_FIELDS = ("input", "tags", "models")
+_JSON_FIELDS = ("input", "tags", "models", "model_fingerprints")
 _REQUESTED = [rollouts.c[name] for name in NewRollout.model_fields]
 _EXISTING = select(*_REQUESTED, rollouts.c.status).where(among(rollouts.c.id, "ids"))
 _STATUSES = select(rollouts.c.id, rollouts.c.status).where(among(rollouts.c.id, "ids"))
@@ -67,20 +67,23 @@ def rerun(tx: Transaction, selection: Selection) -> list[str]:
                 )
         ids = selection.ids
     else:
-        ids = _errored_without_copy(tx, selection.run_id)
+        ids = _errored_to_rerun(tx, selection.run_id)
         originals = {row.id: row for row in tx.all(_EXISTING, ids=ids)}
     copies = [_request(originals[id]).model_copy(update={"id": next_generation(id)}) for id in ids]
     submit(tx, copies, selection.fence)
     return [next_generation(id) for id in ids]
 
 
-def _errored_without_copy(tx: Transaction, run_id: str | None) -> list[str]:
+def _errored_to_rerun(tx: Transaction, run_id: str | None) -> list[str]:
     errored = select(rollouts.c.id).where(
         rollouts.c.run_id == run_id, rollouts.c.status == "errored"
     )
     copies = {next_generation(row.id): row.id for row in tx.all(errored.order_by(rollouts.c.seq))}
+    # Those whose copy is under way come last: with them, a repeated request gets the same reply.
     for row in tx.all(_STATUSES, ids=copies):
-        del copies[row.id]
+        original = copies.pop(row.id)
+        if row.status not in FINAL:
+            copies[row.id] = original
     return list(copies.values())[: tx.policy.limits.rollouts_per_request]
 
 
@@ -91,10 +94,15 @@ def _row(tx: Transaction, request: NewRollout, place: str) -> dict[str, Any]:
                 f"{place}.models names {name!r}, which is not among the server's models "
                 f"({', '.join(tx.policy.models) or 'none'}). Add it to `serve --models`."
             )
+    if changed := tx.policy.changed_models(request.model_fingerprints):
+        raise Conflict(
+            f"The server's model {changed[0]!r} is not set up as {place} expects. Its results "
+            "would not be comparable. Restore the server's --models, or start the run afresh."
+        )
     row = request.__dict__ | _START | {"created_at": tx.now, "available_at": tx.now}
     for name in _JSON_FIELDS:
         row[name] = tx.encode(row[name], f"{place}.{name}")
-    return row
+    return row | {"input_bytes": len(row["input"]), "result_bytes": 0}
 
 
 def _request(row: Row) -> NewRollout:

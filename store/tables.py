@@ -85,8 +85,11 @@ rollouts = Table(
     Column("attempt_id", Text),  # the latest, which is the one that counts once there is a result
     Column("reward", Double),
     Column("usd", Double),
+    _required("input_bytes", Integer),
+    _required("result_bytes", Integer),
     _required("tags", Text),
     _required("models", Text),
+    _required("model_fingerprints", Text),
     Column("scores", Text),
     Column("error", Text),
     Column("feedback", Text),
@@ -112,7 +115,9 @@ attempts = Table(
     _required("isolate", Boolean),
     _required("reserved", BigInteger),
     _required("span_count", Integer),
+    _required("span_bytes", BigInteger),
     Column("report_digest", Text),
+    Column("outage", Text),  # why no result of this attempt can be scored
     Column("error", Text),
     Index("attempts_rollout", "rollout_seq", "number", unique=True),
     Index("attempts_claim", "claim_id"),
@@ -155,6 +160,7 @@ runs = Table(
     Column("holder", Text),
     _required("held_until", Double),
     _required("fence", Integer),
+    _required("sequence", BigInteger),  # of the latest update under this fence
     _required("created_at", Double),
     _required("updated_at", Double),
     _required("progress", Text),

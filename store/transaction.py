@@ -27,6 +27,14 @@ class Policy:
     limits: Limits = field(default_factory=Limits)
     models: Mapping[str, ModelSpec] = field(default_factory=dict)
 
+    @cached_property
+    def _fingerprints(self) -> dict[str, str]:
+        return {name: spec.fingerprint() for name, spec in self.models.items()}
+
+    def changed_models(self, fingerprints: Mapping[str, str]) -> list[str]:
+        """Those of the named models that this server lacks, or has with other settings."""
+        return [name for name, each in fingerprints.items() if self._fingerprints.get(name) != each]
+
 
 @dataclass
 class Changes:
@@ -49,11 +57,19 @@ class Transaction:
         self.connection = connection
         self.policy = policy
         self.changes = Changes()
+        self.holds_account = False
+
+    @property
+    def locks_rows(self) -> bool:
+        return self.connection.dialect.name != "sqlite"
 
     @cached_property
     def now(self) -> float:
-        """The database's clock, on which replicas agree."""
-        if self.connection.dialect.name == "sqlite":
+        """The database's clock, on which replicas agree, as this transaction first read it."""
+        return self.clock()
+
+    def clock(self) -> float:
+        if not self.locks_rows:
             return time.time()
         return float(self.connection.execute(_CLOCK).scalar_one())
 

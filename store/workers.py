@@ -12,7 +12,9 @@ from rollyard.store.sql import Row, page
 from rollyard.store.tables import attempts, is_running, workers
 from rollyard.store.transaction import Transaction, decode
 
-_LOCK = select(workers).where(workers.c.id == bindparam("id")).with_for_update()
+_ONE = select(workers).where(workers.c.id == bindparam("id"))
+_LOCK = _ONE.with_for_update()
+_LOCK_IF_FREE = _ONE.with_for_update(skip_locked=True)
 _SET = update(workers).where(workers.c.id == bindparam("of"))
 _RUNNING = select(func.count()).where(is_running, attempts.c.worker_id == workers.c.id)
 # A worker's row is written at most this often, as a share of the lease.
@@ -33,18 +35,27 @@ def register(tx: Transaction, request: NewWorker) -> None:
 
 def seen(tx: Transaction, id: str, waiting: float = 0) -> Row:
     """Locks the worker, so that a claim and its repeat cannot both take rollouts."""
-    worker = _locked(tx, id)
+    return _touch(tx, _found(id, tx.first(_LOCK, id=id)), waiting)
+
+
+def heard(tx: Transaction, id: str) -> Row:
+    """Never waits for the lock: a heartbeat must not queue behind the worker's own claim."""
+    if worker := tx.first(_LOCK_IF_FREE, id=id):
+        return _touch(tx, worker, 0)
+    return _found(id, tx.first(_ONE, id=id))
+
+
+def _touch(tx: Transaction, worker: Row, waiting: float) -> Row:
     until = tx.now + waiting + tx.policy.lease_seconds
     fresh = tx.policy.lease_seconds * _FRESH
-    if not worker.gone and (
-        until > worker.alive_until + fresh or tx.now > worker.last_seen + fresh
-    ):
-        tx.run(_SET, of=id, last_seen=tx.now, alive_until=max(until, worker.alive_until))
+    stale = until > worker.alive_until + fresh or tx.now > worker.last_seen + fresh
+    if stale and not worker.gone:
+        tx.run(_SET, of=worker.id, last_seen=tx.now, alive_until=max(until, worker.alive_until))
     return worker
 
 
 def mark_gone(tx: Transaction, id: str) -> None:
-    _locked(tx, id)
+    _found(id, tx.first(_LOCK, id=id))
     tx.run(_SET, of=id, gone=True, last_seen=tx.now, alive_until=0)
 
 
@@ -63,8 +74,7 @@ def listing(tx: Transaction, after: int | None, limit: int) -> Page[Worker]:
     )
 
 
-def _locked(tx: Transaction, id: str) -> Row:
-    worker = tx.first(_LOCK, id=id)
+def _found(id: str, worker: Row | None) -> Row:
     if worker is None:
         raise NotFound(f"No worker has the id {id}. Register with POST /v1/workers.")
     return worker

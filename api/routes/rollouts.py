@@ -48,7 +48,7 @@ async def cancel_rollouts(request: Request, body: Selection) -> Response:
 
 @router.post("/rollouts/rerun", response_model=Ids, dependencies=[allow()])
 async def rerun_rollouts(request: Request, body: Selection) -> Response:
-    """Queue copies of errored or cancelled rollouts; of a run, the errored that have none yet."""
+    """Queue copies of errored or cancelled rollouts. Of a run: the errored, until a copy ends."""
     return reply(Ids(ids=await store_of(request).write(submissions.rerun, body)))
 
 

@@ -53,6 +53,7 @@ async def claim(request: Request, id: PathId, body: Claim) -> Response:
 
     With a `claim_id`, repeating the request returns the same attempts.
     """
+    body.claim_id = body.claim_id or uuid.uuid4().hex
     parsed = [_parse(result) for result in body.results]
     valid = [(each.attempt_id, each) for each in parsed if isinstance(each, AttemptReport)]
     wait = body.wait if len(valid) == len(parsed) else 0

@@ -48,6 +48,7 @@ class Client:
     map = _blocking(AsyncClient.map)
     info = _blocking(AsyncClient.info)
     queues = _blocking(AsyncClient.queues)
+    model_usage = _blocking(AsyncClient.model_usage)
     prune = _blocking(AsyncClient.prune)
     put_resources = _blocking(AsyncClient.put_resources)
     resources = _blocking(AsyncClient.resources)

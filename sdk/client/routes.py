@@ -1,6 +1,7 @@
 """One method for each route of the HTTP API."""
 
 import os
+import time
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
@@ -9,6 +10,7 @@ from urllib.parse import quote
 from rollyard.client.transport import REPLY_SECONDS, Transport
 from rollyard.models.base import Page
 from rollyard.models.labels import Label, Move, NewMove
+from rollyard.models.model_usage import ModelUsage
 from rollyard.models.rollouts import NewRollout, Resources, Rollout, Rollouts, Span, Spans
 from rollyard.models.runs import (
     Event,
@@ -73,6 +75,11 @@ class Routes:
 
     async def queues(self) -> list[Queue]:
         return Queues.model_validate(await self._send("GET", "queues")).queues
+
+    async def model_usage(self, run_id: str | None = None) -> ModelUsage:
+        """The proxy's calls that are under way or waiting, of one run or of all."""
+        reply = await self._send("GET", "model-usage", query={"run_id": run_id})
+        return ModelUsage.model_validate(reply)
 
     async def prune(self, request: Prune | Json) -> Pruned:
         return Pruned.model_validate(await self._send("POST", "prune", request, wait=3600))
@@ -255,7 +262,9 @@ class Routes:
 
     async def update_run(self, id: str, update: RunUpdate | Json) -> Run:
         """The reply has no plan and no result."""
-        return Run.model_validate(await self._send("PATCH", f"runs/{_part(id)}", update))
+        body = dict(update)
+        body["sequence"] = body.get("sequence") or time.monotonic_ns()
+        return Run.model_validate(await self._send("PATCH", f"runs/{_part(id)}", body))
 
     async def add_events(self, run_id: str, fence: int, events: Iterable[NewEvent | Json]) -> None:
         body = {"fence": fence, "events": list(events)}

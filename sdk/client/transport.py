@@ -5,7 +5,7 @@ import json
 import logging
 import ssl
 import time
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import httpx
@@ -21,6 +21,9 @@ REPLY_SECONDS = 30.0
 CONNECT_SECONDS = 5.0
 # A server that has never answered is more likely a wrong address than an outage.
 FIRST_CONTACT_SECONDS = 2.0
+
+
+_parsed = lru_cache(maxsize=64)(httpx.URL)
 
 
 @cache
@@ -59,7 +62,8 @@ class Transport:
             if not (token.isascii() and token.isprintable()) or token != token.strip():
                 raise InputError("The token has a space at its end or a character outside ASCII.")
             headers["Authorization"] = f"Bearer {token}"
-        self._http = http_client(self.url + "/v1/", headers=headers)
+        self._headers = httpx.Headers(headers)
+        self._http = http_client(self.url)
 
     async def send(
         self,
@@ -76,12 +80,16 @@ class Transport:
             content = None if body is None else dumps(body).encode()
         except (TypeError, ValueError, RecursionError) as error:
             raise InputError(f"This cannot be sent as JSON: {error}.") from None
-        request = self._http.build_request(
+        # Built by hand: the client's own builder parses the URL three times, on the hot path.
+        request = httpx.Request(
             method,
-            path,
+            _parsed(f"{self.url}/v1/{path}"),
+            params=query and {name: value for name, value in query.items() if value is not None},
+            headers=self._headers,
             content=content,
-            params={name: value for name, value in (query or {}).items() if value is not None},
-            timeout=httpx.Timeout(wait + reply_seconds, connect=CONNECT_SECONDS),
+            extensions={
+                "timeout": httpx.Timeout(wait + reply_seconds, connect=CONNECT_SECONDS).as_dict()
+            },
         )
         failures, first_failure = 0, 0.0
         while True:

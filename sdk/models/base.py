@@ -31,6 +31,8 @@ class Reply(BaseModel):
 
 
 T = TypeVar("T")
+# Stops at the first mistake: a report of millions would not fit in memory.
+Many = Annotated[list[T], Field(fail_fast=True)]
 
 
 class Page(Reply, Generic[T]):

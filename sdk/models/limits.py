@@ -11,6 +11,7 @@ class Limits(Reply):
     """Each is set by `ROLLYARD_LIMIT_<NAME>`. Sizes are of the compact, UTF-8 JSON."""
 
     request_bytes: PositiveInt = 32 * MIB
+    reply_bytes: PositiveInt = 64 * MIB
     value_bytes: PositiveInt = 4 * MIB
     span_bytes: PositiveInt = MIB
     spans_per_attempt: PositiveInt = 10_000

@@ -4,7 +4,18 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from rollyard.models.base import Count, Duration, Id, Name, Number, Reply, Request, Title, Wait
+from rollyard.models.base import (
+    Count,
+    Duration,
+    Id,
+    Many,
+    Name,
+    Number,
+    Reply,
+    Request,
+    Title,
+    Wait,
+)
 from rollyard.models.states import FINAL, AttemptStatus, Status
 
 Tags = Annotated[dict[Name, Title | int | bool | Number], Field(max_length=32)]
@@ -40,11 +51,11 @@ class Span(Request):
     end: Number | None = None
     status: Literal["unset", "ok", "error"] = "unset"
     status_message: str | None = None
-    events: list[dict[str, Any]] = []
+    events: Many[dict[str, Any]] = []
 
 
 class NewSpans(Request):
-    spans: list[Span]
+    spans: Many[Span]
 
 
 class Spans(Reply):
@@ -67,15 +78,20 @@ class NewRollout(Request):
     models: dict[Name, Name] = Field(
         {}, description="Which of the server's models stands behind a name that the agent uses."
     )
+    model_fingerprints: dict[Name, Id] = Field(
+        {},
+        description="From `GET /v1/info`. A server on which one of these models has other "
+        "settings does not hand the rollout out.",
+    )
 
 
 class NewRollouts(Request):
-    rollouts: list[NewRollout]
+    rollouts: Many[NewRollout]
     fence: Count | None = Field(None, description="The submitter's hold on the rollouts' run.")
 
 
 class WaitRequest(Request):
-    ids: list[Id]
+    ids: Many[Id]
     timeout: Wait = 30
     until: Literal["all", "any"] | Count = Field("all", description="Or how many must be final.")
     only_finished: bool = Field(False, description="Leave unfinished rollouts out of the reply.")
@@ -85,7 +101,7 @@ class WaitRequest(Request):
 class Selection(Request):
     """Some rollouts, by id or by run."""
 
-    ids: list[Id] | None = None
+    ids: Many[Id] | None = None
     run_id: Id | None = None
     fence: Count | None = Field(None, description="The sender's hold on `run_id`.")
 

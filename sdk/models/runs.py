@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from rollyard.models.base import Count, Duration, Id, Name, Reply, Request, Title, Usd
+from rollyard.models.base import Count, Duration, Id, Many, Name, Reply, Request, Title, Usd
 
 Role = Literal["agent", "judge", "reflection"]
 RunStatus = Literal["running", "stopped", "finished", "failed"]
@@ -91,6 +91,9 @@ class RunUpdate(Request):
     progress: dict[str, Any] | None = None
     result: dict[str, Any] | None = None
     release: bool = Field(False, description="Give up the hold.")
+    sequence: Annotated[int, Field(strict=True, ge=0, lt=2**63)] | None = Field(
+        None, description="Rises with each update under one fence. One that comes late is ignored."
+    )
 
 
 class NewEvent(Request):
@@ -101,7 +104,7 @@ class NewEvent(Request):
 
 class NewEvents(Request):
     fence: Count
-    events: Annotated[list[NewEvent], Field(max_length=1000)]
+    events: Annotated[Many[NewEvent], Field(max_length=1000)]
 
 
 class Event(Reply):

@@ -17,6 +17,7 @@ class ModelSpec(Request):
     api_key_env: str | None = None
     usd_per_mtok_in: Usd | None = None
     usd_per_mtok_out: Usd | None = None
+    usd_per_mtok_cached: Usd | None = None
     max_concurrency: PositiveInt | None = None
     requests_per_minute: PositiveInt | None = None
     tokens_per_minute: PositiveInt | None = None

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from rollyard.models.base import Count, Id, Name, Number, Reply, Request, Title, Usd, Wait
+from rollyard.models.base import Count, Id, Many, Name, Number, Reply, Request, Title, Usd, Wait
 from rollyard.models.limits import Limits
 from rollyard.models.rollouts import Span
 
@@ -12,7 +12,7 @@ from rollyard.models.rollouts import Span
 class NewWorker(Request):
     id: Id | None = None
     name: Title
-    queues: Annotated[list[Name], Field(min_length=1, max_length=32)] = ["default"]
+    queues: Annotated[Many[Name], Field(min_length=1, max_length=32)] = ["default"]
     slots: Annotated[Count, Field(ge=1)] = 1
     agent_version: Title | None = None
     enforces_timeouts: bool = Field(
@@ -59,7 +59,7 @@ class Report(Request):
     feedback: str | None = None
     scores: dict[str, Number] = {}
     usd: Usd | None = None
-    spans: list[Span] = []
+    spans: Many[Span] = []
     error: Failure | None = None
 
 
@@ -71,9 +71,10 @@ class Claim(Request):
     max: Count = 1
     wait: Wait = 0
     claim_id: Id | None = None
-    rollout_ids: list[Id] | None = Field(None, description="Claim only among these.")
+    rollout_ids: Many[Id] | None = Field(None, description="Claim only among these.")
     results: list[Any] = Field(
         [],
+        max_length=10_000,
         description="Each is the body of a result, plus `attempt_id`. They are judged one by "
         "one, so a bad one does not harm the rest.",
     )
@@ -117,7 +118,7 @@ class Claimed(Reply):
 
 
 class Heartbeat(Request):
-    attempt_ids: list[Id] = []
+    attempt_ids: Many[Id] = []
 
 
 class Orders(Reply):

@@ -114,13 +114,14 @@ def test_errored_rollouts_are_listed_and_run_again_once(service):
 
     (copy,) = client.rerun(run_id="r")
     assert copy == next_generation(lease.rollout_id)
-    assert client.rerun(run_id="r") == []
-    assert client.rerun([lease.rollout_id]) == [copy]
+    assert client.rerun(run_id="r") == client.rerun([lease.rollout_id]) == [copy]
     again = take(service)
     assert (again.rollout_id, again.input) == (copy, lease.input)
     assert client.rollout(lease.rollout_id).status == "errored"
     with pytest.raises(rollyard.Conflict, match="is running"):
         client.rerun([copy])
+    client.report(again.id, {"reward": 1})
+    assert client.rerun(run_id="r") == []
 
 
 def test_listings_are_paged_and_filtered(service):

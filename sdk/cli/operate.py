@@ -1,0 +1,164 @@
+"""Commands that look at a service and keep it in order."""
+
+import re
+from typing import Annotated, Literal
+
+from typer import Argument, BadParameter, Option
+
+from rollyard.cli.connect import AsJson, Server, connect
+from rollyard.cli.listing import ago, collect, print_json, print_table
+
+Ids = Annotated[list[str] | None, Argument(metavar="[ID]...", help="Rollout ids.")]
+RunId = Annotated[str | None, Option("--run", metavar="ID", help="Only this run's rollouts.")]
+Limit = Annotated[int, Option(min=1, help="How many to show, newest first.")]
+RolloutStatus = Literal["queued", "running", "succeeded", "failed", "errored", "cancelled"]
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def status(server: Server = None, as_json: AsJson = False) -> None:
+    """Show the service, its queues and its live workers."""
+    with connect(server) as client:
+        info, queues = client.info(), client.queues()
+        workers = [worker for worker in collect(client.workers) if worker.alive]
+    if as_json:
+        print_json({**dict(info), "queues": queues, "workers": workers})
+        return
+    redis = {None: "no Redis", True: "Redis up", False: "Redis AWAY"}[info.redis]
+    print(
+        f"Rollyard {info.version}, {info.database}, {redis}, leases of {info.lease_seconds:g} s\n"
+    )
+    print_table(
+        ("queue", "queued", "running", "oldest", "workers", "slots"),
+        [(q.name, q.queued, q.running, ago(q.oldest_seconds), q.workers, q.slots) for q in queues],
+        empty="Nothing is queued or running.",
+    )
+    print()
+    print_table(
+        ("worker", "queues", "running", "slots", "agent version"),
+        [(w.name, ", ".join(w.queues), w.running, w.slots, w.agent_version) for w in workers],
+        empty="No worker is connected.",
+    )
+    for queue in queues:
+        if queue.queued and not queue.workers:
+            print(f"\nNo worker serves the queue {queue.name}. Start one with `rollyard worker`.")
+
+
+def runs(server: Server = None, limit: Limit = 20, as_json: AsJson = False) -> None:
+    """List optimizations and experiments."""
+    with connect(server) as client:
+        found = collect(client.runs, limit)
+    if as_json:
+        print_json({"runs": found})
+        return
+    print_table(
+        ("id", "name", "kind", "status", "rollouts", "cost"),
+        [
+            (
+                run.id,
+                run.name,
+                run.kind,
+                # A killed optimizer had no chance to say so.
+                "stopped" if run.status == "running" and not run.holder else run.status,
+                run.ledger.rollouts,
+                "unknown"
+                if any(total.unpriced_calls for total in run.ledger.roles.values())
+                else f"${run.ledger.usd:,.2f}",
+            )
+            for run in found
+        ],
+        empty="There are no runs yet. `rollyard optimize JOB` starts one.",
+    )
+
+
+def rollouts(
+    server: Server = None,
+    status: Annotated[RolloutStatus | None, Option(help="Only those with this status.")] = None,
+    run: RunId = None,
+    tag: Annotated[str | None, Option(metavar="NAME=VALUE", help="Only with this tag.")] = None,
+    limit: Limit = 20,
+    as_json: AsJson = False,
+) -> None:
+    """List rollouts, such as the errored ones."""
+    with connect(server) as client:
+        only = {"status": status, "run_id": run, "tag": tag, "newest_first": True}
+        found = collect(client.rollouts, limit, **only)
+    if as_json:
+        print_json({"rollouts": found})
+        return
+    print_table(
+        ("id", "status", "reward", "attempts", "error"),
+        [
+            (
+                rollout.id,
+                rollout.status,
+                rollout.reward,
+                len(rollout.attempts),
+                rollout.error and rollout.error.message.strip().rpartition("\n")[2][:100],
+            )
+            for rollout in found
+        ],
+        empty="No rollout matches.",
+    )
+
+
+def rerun(ids: Ids = None, run: RunId = None, server: Server = None) -> None:
+    """Queue errored rollouts again, by id or all of a run's. Prints the new ids."""
+    _require_one(ids, run)
+    with connect(server) as client:
+        seen: set[str] = set()
+        # One request takes only so many, and names again the copies that are still under way.
+        while fresh := [id for id in client.rerun(ids or None, run_id=run) if id not in seen]:
+            print("\n".join(fresh))
+            seen.update(fresh)
+
+
+def cancel(ids: Ids = None, run: RunId = None, server: Server = None) -> None:
+    """Cancel rollouts that are queued or running, by id or all of a run's."""
+    from rollyard.errors import NotFound
+
+    _require_one(ids, run)
+    with connect(server) as client:
+        # The route passes over what it does not know, but here that is a typing mistake.
+        if ids:
+            client.wait(ids, 0, only_finished=True)
+        elif not client.rollouts(run_id=run, limit=1).items:
+            raise NotFound(f"No rollout belongs to a run {run}. `rollyard runs` lists the runs.")
+        client.cancel(ids or None, run_id=run)
+
+
+def prune(
+    spans_older_than: Annotated[
+        str | None, Option(metavar="AGE", help="Remove the spans of rollouts this old, as in 7d.")
+    ] = None,
+    runs_older_than: Annotated[
+        str | None,
+        Option(metavar="AGE", help="Remove finished runs this old, and rollouts of no run."),
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only count.")] = False,
+    server: Server = None,
+    as_json: AsJson = False,
+) -> None:
+    """Remove old spans and runs. Unfinished runs, resources and labels always stay."""
+    ages = {"spans_older_than": spans_older_than, "runs_older_than": runs_older_than}
+    request = {name: _seconds(age) for name, age in ages.items() if age is not None}
+    if not request:
+        raise BadParameter("give --spans-older-than, --runs-older-than, or both.")
+    with connect(server) as client:
+        pruned = client.prune(request | {"dry_run": dry_run})
+    if as_json:
+        print_json(dict(pruned))
+        return
+    verb = "Would remove" if dry_run else "Removed"
+    print(f"{verb} {pruned.runs:,} runs, {pruned.rollouts:,} rollouts and {pruned.spans:,} spans.")
+
+
+def _require_one(ids: list[str] | None, run: str | None) -> None:
+    if bool(ids) == bool(run):
+        raise BadParameter("give either rollout ids or --run.")
+
+
+def _seconds(age: str) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)([smhdw])", age)
+    if not match:
+        raise BadParameter(f"{age!r} is not an age such as 90m, 12h, 30d or 8w.")
+    return float(match[1]) * _UNITS[match[2]]

@@ -1,0 +1,134 @@
+"""Redis, and several replicas."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from rq import Queue
+from rq.serializers import JSONSerializer
+
+from harness.processes import eventually
+from harness.protocol import outage, queue, register, running, take
+from harness.servers import PostgresServer, RedisServer
+from harness.service import Service
+from rollyard.models.delivery import JOB_FUNCTION
+from rollyard.store import delivery, store
+
+LIST = "rq:queue:rollyard-default"
+
+
+@pytest.fixture
+def cluster(start_service):
+    return start_service("cluster")
+
+
+def delivered(service):
+    return [id.removeprefix("rollyard-") for id in service.redis.client.lrange(LIST, 0, -1)]
+
+
+def test_a_queued_rollout_is_a_json_job_that_rq_can_read(cluster):
+    (id,) = queue(cluster)
+    eventually(lambda: delivered(cluster))
+    assert json.loads(cluster.redis.client.hget(f"rq:job:rollyard-{id}", "data"))[2] == [id]
+    connection = type(cluster.redis.client).from_url(cluster.redis_url)
+    (job,) = Queue("rollyard-default", connection, serializer=JSONSerializer).jobs
+    assert (job.func_name, job.args, job.timeout, job.result_ttl) == (JOB_FUNCTION, [id], -1, 0)
+
+
+def test_claimed_and_cancelled_rollouts_leave_nothing_in_redis(cluster):
+    ids = queue(cluster, 5)
+    eventually(lambda: delivered(cluster) == ids)
+    cluster.client.claim(register(cluster), 2)
+    cluster.client.cancel(ids[2:])
+    eventually(lambda: cluster.redis.client.keys() == ["rq:queues"])
+
+
+def test_what_redis_loses_is_delivered_again_and_only_once(cluster):
+    ids, redis = queue(cluster, 20), cluster.redis
+    faults = [
+        lambda: redis.client.lpop(LIST),
+        lambda: redis.client.rpush(LIST, f"rollyard-{ids[0]}", "rollyard-unknown"),
+        redis.client.flushall,
+        redis.restart,
+    ]
+    for fault in faults:
+        eventually(lambda: sorted(delivered(cluster)) == sorted(ids))
+        fault()
+    eventually(lambda: sorted(delivered(cluster)) == sorted(ids))
+    assert len(cluster.client.claim(register(cluster), 99).attempts) == 20
+
+
+def test_a_retry_reaches_redis_when_its_backoff_has_ended(cluster):
+    lease = running(cluster)
+    eventually(lambda: not delivered(cluster))
+    cluster.client.report(lease.id, outage())
+    eventually(lambda: delivered(cluster) == [lease.rollout_id])
+
+
+def test_a_backlog_does_not_flood_redis(cluster, monkeypatch):
+    monkeypatch.setattr(delivery, "DEPTH", 10)
+    ids = queue(cluster, 25)
+    eventually(lambda: delivered(cluster) == ids[:10])
+    cluster.client.cancel(ids[:20])
+    eventually(lambda: delivered(cluster) == ids[20:])
+
+
+def test_the_service_works_and_starts_while_redis_is_away(cluster):
+    cluster.redis.kill()
+    with cluster.replica() as other, ThreadPoolExecutor() as pool:
+        claim = pool.submit(take, other)
+        ids = queue(cluster)
+        waiting = pool.submit(cluster.client.wait, ids, 60)
+        other.client.report(claim.result().id, {"reward": 1})
+        assert waiting.result()[0].reward == 1
+        eventually(lambda: other.http.get("/readyz").json() == {"status": "ok", "redis": False})
+        cluster.redis.start()
+        eventually(lambda: other.client.info().redis)
+
+
+def test_redis_wakes_the_long_polls_of_other_replicas(start_service, monkeypatch):
+    monkeypatch.setattr(store, "RECHECK_SECONDS", 1000)
+    monkeypatch.setattr(store, "WAIT_RECHECK_SECONDS", 1000)
+    one = start_service("cluster")
+    with one.replica() as two, ThreadPoolExecutor() as pool:
+        eventually(lambda: one.redis.client.pubsub_numsub("rollyard:wake:0")[0][1] == 2)
+        claim = pool.submit(take, two, wait=250)
+        eventually(lambda: two.metric("rollyard_waiting_claims") == 1)
+        ids = queue(one)
+        waiting = pool.submit(one.client.wait, ids, 250)
+        lease = claim.result(60)
+        two.client.heartbeat(register(one), [])
+        two.client.report(lease.id, {"reward": 1})
+        assert waiting.result(60)[0].reward == 1
+
+
+def test_sqlite_goes_with_redis_and_postgresql_goes_without(tmp_path, new_database):
+    with RedisServer() as redis:
+        for db, queue_server in (
+            (new_database("embedded"), redis),
+            (new_database("cluster"), None),
+        ):
+            with Service(tmp_path, db, queue_server) as service:
+                lease = running(service)
+                service.client.report(lease.id, {"reward": 1})
+                assert service.client.rollout(lease.rollout_id).reward == 1
+
+
+def test_a_postgresql_crash_is_a_503_and_loses_nothing(tmp_path):
+    with PostgresServer() as postgres, Service(tmp_path, postgres.new_database()) as service:
+        done, under_way = running(service), running(service)
+        service.client.report(done.id, {"reward": 1})
+        postgres.kill()
+
+        refused = service.http.get(f"/v1/rollouts/{done.rollout_id}")
+        assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
+        assert service.http.get("/readyz").status_code == 503
+        assert service.http.get("/healthz").status_code == 200
+        assert service.metric("rollyard_up", dependency="database") == 0
+
+        with ThreadPoolExecutor() as pool:
+            report = pool.submit(service.client.report, under_way.id, {"reward": 2})
+            postgres.start()
+            report.result()
+        ids = [done.rollout_id, under_way.rollout_id]
+        assert [each.reward for each in service.client.wait(ids)] == [1, 2]
