@@ -28,7 +28,7 @@ def described():
 
 def test_page_has_every_key_and_no_other():
     tables, defaults = described()
-    assert tables | set(defaults) == {"schema_version", *FIELDS}
+    assert tables | set(defaults) == {"schema_version", *FIELDS}, "update docs/job-file.md"
 
 
 def test_page_gives_the_real_defaults():

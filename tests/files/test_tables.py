@@ -2,7 +2,9 @@ import csv
 import datetime
 import io
 import json
+import re
 import sys
+import zipfile
 
 import openpyxl
 import pytest
@@ -219,3 +221,13 @@ def test_whatever_a_csv_writer_wrote_is_read_back(tmp_path_factory, texts, delim
     path = tmp_path_factory.getbasetemp() / "property.csv"
     path.write_bytes(delimited(grid, delimiter).encode(encoding))
     assert [list(row.values()) for row in cells(read_table(path, KNOWN))] == grid[1:]
+
+
+def test_formula_gives_its_saved_result(read):
+    written, saved = io.BytesIO(), io.BytesIO()
+    workbook(A=[["id"], ["=1+1"]]).save(written)
+    # openpyxl computes nothing, so the result is put where a spreadsheet program would put it.
+    with zipfile.ZipFile(written) as source, zipfile.ZipFile(saved, "w") as target:
+        for name in source.namelist():
+            target.writestr(name, re.sub(rb"<v ?/>|<v></v>", b"<v>2</v>", source.read(name)))
+    assert cells(read("a.xlsx", saved.getvalue())) == [{"id": "2"}]
