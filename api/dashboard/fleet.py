@@ -1,0 +1,25 @@
+"""The page of workers and queues."""
+
+from rollyard.api.dashboard.visit import Sheet, Visit
+from rollyard.models.service import Queue
+from rollyard.store import browsing, queues
+from rollyard.store.transaction import Transaction
+
+MOST_WORKERS = 500
+MOST_GONE = 20
+
+
+def workers_and_queues(tx: Transaction, _: Visit) -> Sheet:
+    states = queues.states(tx)
+    context = {
+        "queues": states,
+        "unserved": unserved(states),
+        "alive": browsing.some_workers(tx, MOST_WORKERS, alive=True),
+        "gone": browsing.some_workers(tx, MOST_GONE, alive=False),
+        "most": MOST_WORKERS,
+    }
+    return Sheet("workers.html", context)
+
+
+def unserved(states: list[Queue]) -> list[Queue]:
+    return [queue for queue in states if queue.queued and not queue.workers]

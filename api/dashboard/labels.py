@@ -1,0 +1,57 @@
+"""The pages of labels, and of the resources versions that they name."""
+
+from rollyard.api.dashboard.visit import QUIET_SECONDS, ROWS, Sheet, Visit, valid_ids
+from rollyard.models.base import LABEL_PATTERN, Reply
+from rollyard.models.labels import Move
+from rollyard.pages.diff import diffs
+from rollyard.pages.run import parsed
+from rollyard.store import browsing, labels, resources
+from rollyard.store.transaction import Transaction
+
+MOVES = 10
+
+
+class Evidence(Reply):
+    """What `rollyard promote` and `rollback` record. Other clients may record anything."""
+
+    verdict: str | None = None
+    gain: float | None = None
+    low: float | None = None
+    high: float | None = None
+    tasks: int | None = None
+    run_id: str | None = None
+    reason: str | None = None
+    overrode: list[str] = []
+    caveats: list[str] = []
+    undid: int | None = None
+    restored: int | None = None
+
+
+def listing(tx: Transaction, visit: Visit) -> Sheet:
+    after = visit.number("after")
+    page = labels.listing(tx, after, ROWS)
+    moves = [(move, _evidence(move)) for move in page.items]
+    return Sheet("labels.html", {"moves": moves, "after": after, "next": page.next})
+
+
+def one(tx: Transaction, visit: Visit) -> Sheet:
+    name, after = visit.part("name", LABEL_PATTERN), visit.number("after")
+    label, page = labels.get(tx, name), labels.history(tx, name, after, MOVES)
+    before = labels.history(tx, name, page.next, 1).items if page.next else []
+    versions = [move.resources_id for move in (*page.items, *before)]
+    texts = browsing.texts(tx, versions)
+    moves = [
+        (move, _evidence(move), diffs(texts[old], texts[move.resources_id]) if old else None)
+        for move, old in zip(page.items, [*versions[1:], None], strict=False)
+    ]
+    names = browsing.run_names(tx, valid_ids(evidence.run_id for _, evidence, _ in moves))
+    context = {"label": label, "moves": moves, "names": names}
+    return Sheet("label.html", context | {"after": after, "next": page.next}, QUIET_SECONDS)
+
+
+def resources_version(tx: Transaction, visit: Visit) -> Sheet:
+    return Sheet("resources.html", {"resources": resources.get(tx, visit.part())}, 0)
+
+
+def _evidence(move: Move) -> Evidence:
+    return parsed(Evidence, move.evidence) or Evidence()

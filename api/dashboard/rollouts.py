@@ -1,0 +1,112 @@
+"""The pages of rollouts."""
+
+import re
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from fastapi import Response
+
+from rollyard.api.dashboard.fleet import unserved
+from rollyard.api.dashboard.visit import BUSY_SECONDS, QUIET_SECONDS, ROWS, Sheet, Visit
+from rollyard.api.replies import reply
+from rollyard.errors import Invalid, NotFound
+from rollyard.models.base import NAME_PATTERN
+from rollyard.models.states import Status
+from rollyard.models.trace_messages import as_text
+from rollyard.pages.waterfall import waterfall
+from rollyard.store import browsing, listings, queues, runs
+from rollyard.store.sql import Row
+from rollyard.store.transaction import Transaction, decode
+
+SPANS = 300
+MOST_TAGS = 8
+TELLING_TAGS = ("split", "task", "candidate", "arm")
+_STRING = re.compile(r'"((?:[^"\\]|\\u[0-9a-f]{4}|\\[^u])*)"?(:?)')
+
+
+@dataclass(frozen=True)
+class Brief:
+    """A row of the listing. `outcome` is its output, or else its error."""
+
+    row: Row
+    tags: list[str]
+    input: Any
+    outcome: Any
+
+
+def listing(tx: Transaction, visit: Visit) -> Sheet:
+    tags = list(dict.fromkeys(filter(None, map(str.strip, visit.query.getlist("tag")))))
+    if len(tags) > MOST_TAGS:
+        raise Invalid(f"A search takes up to {MOST_TAGS} tags, not {len(tags)}.")
+    only = browsing.Search(
+        status=visit.option("status", "|".join(Status)),
+        run=visit.option("run"),
+        queue=visit.option("queue", NAME_PATTERN),
+        resources=visit.option("resources"),
+        tags=tags,
+    )
+    after = visit.number("after")
+    page = browsing.search(tx, only, after, ROWS)
+    recent = {run.id: run.name for run in runs.listing(tx, None, ROWS).items}
+    named = {row.run_id for row in page.items} | {only.run}
+    filters = asdict(only)
+    filters["tag"] = filters.pop("tags")
+    context = {
+        "rollouts": [_brief(row) for row in page.items],
+        "filters": filters,
+        "statuses": list(Status),
+        "names": recent | browsing.run_names(tx, named - {None}),
+        "unfinished_search": page.next is not None and len(page.items) < ROWS,
+        "searched": browsing.MOST_SEARCHED,
+    }
+    return Sheet("rollouts.html", context | {"after": after, "next": page.next})
+
+
+def one(tx: Transaction, visit: Visit) -> Sheet:
+    (rollout,) = listings.get(tx, [visit.part()])
+    attempts = {attempt.number: attempt for attempt in rollout.attempts}
+    number, skip = visit.number("attempt"), visit.number("skip") or 0
+    if number is not None and number not in attempts:
+        raise NotFound(f"The rollout {rollout.id} has no attempt {number}.")
+    attempt = attempts.get(max(attempts, default=0) if number is None else number)
+    spans, total = browsing.some_spans(tx, attempt.id, skip, SPANS) if attempt else ([], 0)
+    waiting = unserved(queues.states(tx)) if rollout.status == Status.QUEUED else []
+    context = {
+        "rollout": rollout,
+        "run_name": next(iter(browsing.run_names(tx, [rollout.run_id or ""]).values()), None),
+        "workers": browsing.worker_names(tx, {each.worker_id for each in rollout.attempts}),
+        "tags": _written(rollout.tags),
+        "attempt": attempt,
+        "trace": waterfall(spans),
+        "skip": skip,
+        "all_spans": total,
+        "unserved": [queue for queue in waiting if queue.name == rollout.queue],
+    }
+    return Sheet("rollout.html", context, QUIET_SECONDS if rollout.finished else BUSY_SECONDS)
+
+
+def as_json(tx: Transaction, visit: Visit) -> Response:
+    """All that the page cuts short."""
+    (rollout,) = listings.get(tx, [visit.part()], with_spans=True)
+    return reply(rollout)
+
+
+def _brief(row: Row) -> Brief:
+    error = _start(row.error)
+    if isinstance(error, dict):
+        error = error["message"].rstrip().rpartition("\n")[2]
+    return Brief(row, _written(decode(row.tags)), _start(row.input), error or _start(row.output))
+
+
+def _written(tags: dict[str, Any]) -> list[str]:
+    """As the filter takes them. Those that tell a run's rollouts apart come first."""
+    names = sorted(tags, key=lambda name: name not in TELLING_TAGS)
+    return [f"{name}={as_text(tags[name])}" for name in names]
+
+
+def _start(stored: str | None) -> Any:
+    """The value, or the strings in as much of it as was read."""
+    if stored is None or len(stored) < browsing.PREVIEW_CHARS:
+        return decode(stored)
+    strings = [decode(f'"{text}"') for text, is_key in _STRING.findall(stored) if not is_key]
+    return " · ".join(strings) or stored

@@ -1,0 +1,89 @@
+"""The pages of runs and their candidates."""
+
+from contextlib import suppress
+
+from rollyard.api.dashboard.fleet import unserved
+from rollyard.api.dashboard.visit import (
+    BUSY_SECONDS,
+    NUMBER_PATTERN,
+    QUIET_SECONDS,
+    ROWS,
+    Sheet,
+    Visit,
+    valid_ids,
+)
+from rollyard.errors import NotFound
+from rollyard.models.base import NAME_PATTERN
+from rollyard.models.events import Verdict
+from rollyard.models.runs import Run
+from rollyard.models.states import Status
+from rollyard.pages.run import RunSummary, RunView, parsed
+from rollyard.pages.story import Story, kinds_of
+from rollyard.store import browsing, listings, queues, runs
+from rollyard.store.transaction import Transaction
+
+STORIES_KEPT = 8
+EVENTS_AT_ONCE = 100
+
+
+def listing(tx: Transaction, visit: Visit) -> Sheet:
+    kind, after = visit.option("kind", NAME_PATTERN), visit.number("after")
+    page = runs.listing(tx, after, ROWS, kind=kind)
+    verdicts = browsing.verdicts(tx, [run.id for run in page.items])
+    context = {
+        "runs": [RunSummary(run) for run in page.items],
+        "verdicts": {id: parsed(Verdict, data) for id, data in verdicts.items()},
+        "unserved": unserved(queues.states(tx)),
+    }
+    return Sheet("runs.html", context | {"kind": kind, "after": after, "next": page.next})
+
+
+def one(tx: Transaction, visit: Visit) -> Sheet:
+    view = _view(tx, visit)
+    view.texts.update(browsing.texts(tx, valid_ids(view.wanted_texts())))
+    with suppress(NotFound):
+        found = listings.get(tx, valid_ids(view.wanted_rollouts()))
+        view.rollouts = {each.id: each for each in found}
+    counts = browsing.statuses(tx, view.run.id)
+    context = {
+        "view": view,
+        "statuses": {status: counts[status] for status in Status if status in counts},
+        "unserved": unserved(queues.states(tx)) if Status.QUEUED in counts else [],
+    }
+    return Sheet("run.html", context, _pace(view))
+
+
+def candidate(tx: Transaction, visit: Visit) -> Sheet:
+    view, number = _view(tx, visit), int(visit.part("number", NUMBER_PATTERN))
+    if number not in view.story.candidates:
+        raise NotFound(f"The run {view.run.name} has no candidate {number}.")
+    shown = view.candidate(view.story.candidates[number])
+    view.texts.update(browsing.texts(tx, valid_ids(shown.wanted_texts())))
+    numbers = view.story.candidates.keys()
+    neighbours = {
+        "earlier": max((each for each in numbers if each < number), default=None),
+        "later": min((each for each in numbers if each > number), default=None),
+    }
+    return Sheet("candidate.html", {"view": view, "shown": shown, **neighbours}, _pace(view))
+
+
+def _view(tx: Transaction, visit: Visit) -> RunView:
+    run = runs.get(tx, visit.part())
+    return RunView(run, _story(tx, visit, run))
+
+
+def _story(tx: Transaction, visit: Visit, run: Run) -> Story:
+    """Reads only the events that have come since the last look."""
+    # A pruned run's id can be used again.
+    key = run.id, run.created_at
+    story = visit.stories[key] = visit.stories.pop(key, None) or Story()
+    if len(visit.stories) > STORIES_KEPT:
+        visit.stories.popitem(last=False)
+    while events := browsing.new_events(tx, run.id, kinds_of(run), story.seq, EVENTS_AT_ONCE):
+        for event in events:
+            story.add(event)
+    return story
+
+
+def _pace(view: RunView) -> int:
+    return BUSY_SECONDS if view.state == "running" else QUIET_SECONDS

@@ -1,0 +1,90 @@
+"""Makes pages, one at a time and off the event loop, so that viewers cannot crowd out workers."""
+
+import asyncio
+import hashlib
+from collections import OrderedDict
+from collections.abc import Callable
+from http import HTTPStatus
+
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse
+
+import rollyard
+from rollyard.api.dashboard import fleet, labels, rollouts, runs
+from rollyard.api.dashboard.visit import Sheet, Visit
+from rollyard.errors import NotFound, ServiceError
+from rollyard.pages.render import asset, render
+from rollyard.pages.story import Story
+from rollyard.store.store import Store
+from rollyard.store.transaction import Transaction
+
+VIEWS: dict[str, Callable[[Transaction, Visit], Sheet | Response]] = {
+    "runs": runs.listing,
+    "run": runs.one,
+    "candidate": runs.candidate,
+    "rollouts": rollouts.listing,
+    "rollout": rollouts.one,
+    "rollout_json": rollouts.as_json,
+    "workers": fleet.workers_and_queues,
+    "labels": labels.listing,
+    "label": labels.one,
+    "resources": labels.resources_version,
+}
+ASSETS = {
+    "base.css": "text/css",
+    "charts.css": "text/css",
+    "live.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class Site:
+    def __init__(self, store: Store):
+        self._store = store
+        self._turn = asyncio.Lock()
+        self._stories: OrderedDict[tuple[str, float], Story] = OrderedDict()
+        self._edition = hashlib.sha256("".join(map(asset, ASSETS)).encode()).hexdigest()[:12]
+
+    async def show(self, view: str, request: Request, signed_in: str | None) -> Response:
+        visit = Visit(request.path_params, request.query_params, self._stories)
+        async with self._turn:
+            try:
+                (sheet, now), status = await self._store.read(_look, VIEWS[view], visit), 200
+            except ServiceError as error:
+                problem = {"title": HTTPStatus(error.status).phrase, "detail": str(error)}
+                sheet, now, status = Sheet("problem.html", problem, 0), 0, error.status
+            if isinstance(sheet, Response):
+                sheet.headers.update(HEADERS)
+                return sheet
+            return await asyncio.to_thread(self._render, sheet, status, now, signed_in)
+
+    async def sign_in(self, wanted: str, *, refused: bool = False) -> Response:
+        sheet = Sheet("sign_in.html", {"wanted": wanted, "refused": refused}, 0)
+        return await asyncio.to_thread(self._render, sheet, 403 if refused else 200, 0, None)
+
+    def asset(self, name: str) -> Response:
+        if name not in ASSETS:
+            raise NotFound(f"The dashboard has no file {name[:100]!r}.")
+        # Pages ask for it with its hash, so a new release is never served from a cache.
+        headers = HEADERS | {"Cache-Control": "max-age=31536000, immutable"}
+        return Response(asset(name), headers=headers, media_type=ASSETS[name])
+
+    def _render(self, sheet: Sheet, status: int, now: float, signed_in: str | None) -> Response:
+        frame = {"live": True, "now": now, "refresh": sheet.refresh, "signed_in": signed_in}
+        release = {"edition": self._edition, "version": rollyard.__version__}
+        html = render(sheet.template, **frame, **release, **sheet.context)
+        return HTMLResponse(html, status, HEADERS)
+
+
+def _look(
+    tx: Transaction, view: Callable[[Transaction, Visit], Sheet | Response], visit: Visit
+) -> tuple[Sheet | Response, float]:
+    return view(tx, visit), tx.now

@@ -1,0 +1,1 @@
+"""Views, charts, templates and styles, shared by the dashboard and by report.html."""

@@ -1,0 +1,139 @@
+"""Word diffs. Lines are matched first, so the work stays small however long the texts are."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from functools import lru_cache
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+Kind = Literal["same", "removed", "added", "folded"]
+
+# Past this many pairs of lines or words, a changed block is shown as replaced whole.
+MOST_PAIRS = 4_000_000
+MOST_WORD_PAIRS = 8_000_000
+CONTEXT_CHARS = 240
+MOST_PIECES = 4000
+# Scripts that are written without spaces are compared by character.
+_WORD = re.compile(r"[\u2e80-\u9fff]|[^\W\u2e80-\u9fff]+[ \t]?|\s+|.[ \t]?", re.DOTALL)
+
+
+class Piece(NamedTuple):
+    """A `folded` piece is unchanged, and far from any change."""
+
+    kind: Kind
+    text: str
+
+
+@dataclass(frozen=True)
+class Diff:
+    """`added` and `removed` count words."""
+
+    name: str
+    pieces: tuple[Piece, ...]
+    added: int
+    removed: int
+
+
+def diffs(old: Mapping[str, str], new: Mapping[str, str]) -> list[Diff]:
+    """One for each resource that differs."""
+    return [
+        diff(name, old.get(name, ""), new.get(name, ""))
+        for name in {**old, **new}
+        if old.get(name) != new.get(name)
+    ]
+
+
+# A live page asks for the same diff every few seconds.
+@lru_cache(maxsize=16)
+def diff(name: str, old: str, new: str) -> Diff:
+    pieces = _joined(list(_by_line(old, new)))
+    added, removed = (
+        sum(len(piece.text.split()) for piece in pieces if piece.kind == kind)
+        for kind in ("added", "removed")
+    )
+    if len(pieces) > MOST_PIECES:
+        pieces[MOST_PIECES:] = _replaced(pieces[MOST_PIECES:])
+    return Diff(name, tuple(_folded(pieces)), added, removed)
+
+
+def _by_line(old: str, new: str) -> Iterator[Piece]:
+    affordable = MOST_WORD_PAIRS
+    for same, before, after in _blocks(old.splitlines(True), new.splitlines(True)):
+        pairs = len(before) * len(after) // 25
+        if same:
+            yield Piece("same", before)
+        elif len(before) > 0 and len(after) > 0 and pairs <= affordable:
+            affordable -= pairs
+            yield from _by_word(before, after)
+        else:
+            yield from (Piece("removed", before), Piece("added", after))
+
+
+def _by_word(old: str, new: str) -> Iterator[Piece]:
+    """A short word that two rewritten passages happen to share is not worth showing as kept."""
+    blocks = list(_blocks(_WORD.findall(old), _WORD.findall(new)))
+    changed: list[Piece] = []
+    for at, (same, before, after) in enumerate(blocks):
+        by_chance = 0 < at < len(blocks) - 1 and len(before.strip()) <= 3 and "\n" not in before
+        if same and not by_chance:
+            yield from _replaced(changed)
+            yield Piece("same", before)
+            changed = []
+        else:
+            changed += [Piece("removed", before), Piece("added", after)]
+    yield from _replaced(changed)
+
+
+def _blocks(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[bool, str, str]]:
+    """Whether each stretch is the same, and its text on each side."""
+    head = _shared(old, new)
+    tail = _shared(old[head:][::-1], new[head:][::-1])
+    a, b = old[head : len(old) - tail], new[head : len(new) - tail]
+    if head:
+        yield True, "".join(old[:head]), "".join(new[:head])
+    if len(a) * len(b) > MOST_PAIRS:
+        yield False, "".join(a), "".join(b)
+    else:
+        for tag, i, j, k, m in SequenceMatcher(None, a, b).get_opcodes():
+            yield tag == "equal", "".join(a[i:j]), "".join(b[k:m])
+    if tail:
+        yield True, "".join(old[-tail:]), "".join(new[-tail:])
+
+
+def _shared(a: Sequence[str], b: Sequence[str]) -> int:
+    differing = (at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
+    return next(differing, min(len(a), len(b)))
+
+
+def _replaced(pieces: Sequence[Piece]) -> list[Piece]:
+    """The same change, as one removal and one addition."""
+    return [
+        Piece("removed", "".join(piece.text for piece in pieces if piece.kind != "added")),
+        Piece("added", "".join(piece.text for piece in pieces if piece.kind != "removed")),
+    ]
+
+
+def _joined(pieces: Sequence[Piece]) -> list[Piece]:
+    runs = groupby((piece for piece in pieces if piece.text), key=lambda piece: piece.kind)
+    return [Piece(kind, "".join(piece.text for piece in run)) for kind, run in runs]
+
+
+def _folded(pieces: Sequence[Piece]) -> Iterator[Piece]:
+    for at, piece in enumerate(pieces):
+        text = piece.text
+        start = 0 if at == 0 else _break_near(text, CONTEXT_CHARS)
+        end = len(text) if at == len(pieces) - 1 else _break_near(text, len(text) - CONTEXT_CHARS)
+        if piece.kind == "same" and end - start > CONTEXT_CHARS:
+            yield from (Piece("same", text[:start]), Piece("folded", text[start:end]))
+            yield Piece("same", text[end:])
+        else:
+            yield piece
+
+
+def _break_near(text: str, at: int) -> int:
+    """The start of the line at `at`, or of the word if the line is long."""
+    at = min(max(at, 0), len(text))
+    reach = max(at - CONTEXT_CHARS + 1, 0)
+    return text.rfind("\n", reach, at) + 1 or text.rfind(" ", reach, at) + 1 or at

@@ -1,0 +1,94 @@
+"""An experiment's metrics, with the scales that they are drawn on."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from rollyard.models.experiment import ArmSummaries, Calibration, Metrics, Summary
+from rollyard.pages.axis import Axis, position
+
+REWARD = "reward"
+COLOURS = 6
+CHANGES_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Stratum:
+    """Each arm's reward on some of the tasks."""
+
+    name: str
+    rewards: dict[str, Summary]
+    headline: bool = False
+
+    @property
+    def tasks(self) -> int:
+        return max((each.n for each in self.rewards.values()), default=0)
+
+
+@dataclass(frozen=True)
+class Point:
+    """A bin of a reliability diagram. `x` and `y` are percentages, and `radius` is in pixels."""
+
+    x: float
+    y: float
+    radius: float
+    n: int
+    confidence: float
+    accuracy: float
+
+
+class ExperimentView:
+    def __init__(self, metrics: Metrics):
+        self.metrics = metrics
+        self.colours = {arm: f"arm-{at % COLOURS}" for at, arm in enumerate(metrics.arms)}
+        self.rewards = _rewards(metrics.arms)
+        self.axis = _covering(self.rewards.values())
+        paired = metrics.paired.values()
+        self.paired_axis = Axis([0, *(v for p in paired for v in (p.low, p.difference, p.high))])
+        named = metrics.headline_categories
+        self.strata = [
+            Stratum(name, _rewards(arms), name in named)
+            for name, arms in metrics.categories.items()
+        ]
+        if metrics.rest:
+            self.strata[:0] = [
+                Stratum("All headline categories", _rewards(metrics.headline)),
+                Stratum("The rest", _rewards(metrics.rest)),
+            ]
+        self.strata_axis = _covering(s for each in self.strata for s in each.rewards.values())
+        known = (n for own in metrics.arms.values() for n, s in own.items() if s.mean is not None)
+        self.measures = [name for name in dict.fromkeys(known) if name != REWARD]
+        self.reliability = {arm: _points(each) for arm, each in metrics.calibration.items()}
+        self.changes_shown = CHANGES_SHOWN
+
+    def wanted_rollouts(self) -> list[str]:
+        return [
+            id
+            for paired in self.metrics.paired.values()
+            for change in (*paired.won[:CHANGES_SHOWN], *paired.lost[:CHANGES_SHOWN])
+            for id in (change.rollout_id, change.reference_rollout_id)
+            if id
+        ]
+
+
+def _rewards(arms: ArmSummaries) -> dict[str, Summary]:
+    return {arm: own.get(REWARD, Summary()) for arm, own in arms.items()}
+
+
+def _covering(summaries: Iterable[Summary]) -> Axis:
+    return Axis(value for each in summaries for value in (each.low, each.mean, each.high))
+
+
+def _points(calibration: Calibration) -> list[Point]:
+    """A point's area grows with the number of predictions in its bin."""
+    return [
+        Point(
+            x=position(each.confidence, 0, 1),
+            y=position(each.accuracy, 1, 0),
+            radius=round(3 + 8 * (each.n / max(calibration.n, each.n)) ** 0.5, 1),
+            n=each.n,
+            confidence=each.confidence,
+            accuracy=each.accuracy,
+        )
+        for each in calibration.bins
+        if each.n > 0 and each.confidence is not None and each.accuracy is not None
+    ]

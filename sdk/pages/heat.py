@@ -1,0 +1,82 @@
+"""Candidates by validation tasks. Cells of one shade are one path, however many there are."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import groupby
+
+from rollyard.models.events import Candidate
+from rollyard.pages.story import Story
+
+SHADES = 5
+MOST_ROWS = 250
+MOST_COLUMNS = 300
+THINNEST, THICKEST, USUAL_HEIGHT = 3, 20, 560
+LABEL_HEIGHT = 13
+
+
+@dataclass(frozen=True)
+class Column:
+    task: str
+    mean: float
+    scored: int
+    spread: float
+
+
+@dataclass(frozen=True)
+class Heat:
+    """`paths` are by shade, in units of cells. Every `label_every`th row has room for a label."""
+
+    rows: list[Candidate]
+    columns: list[Column]
+    paths: list[str]
+    low: float
+    high: float
+    row_height: int
+    label_every: int
+    all_rows: int
+    all_columns: int
+
+
+def heat(story: Story) -> Heat | None:
+    scored = [each for each in story.excerpt(len(story.candidates)) if each.val_scores]
+    if not scored:
+        return None
+    rows = scored if len(scored) <= MOST_ROWS else [scored[0], *scored[1 - MOST_ROWS :]]
+    rewards = defaultdict(list)
+    for row in rows:
+        for task, reward in row.val_scores.items():
+            rewards[task].append(reward)
+    low, high = min(map(min, rewards.values())), max(map(max, rewards.values()))
+    if low >= 0 and high <= 1:
+        low, high = 0, 1
+    columns = [_column(task, found) for task, found in rewards.items()]
+    # A task on which all candidates agree says least about them, so it is the first to go.
+    columns = sorted(columns, key=lambda each: (-each.scored, -each.spread))[:MOST_COLUMNS]
+    columns.sort(key=lambda each: (-each.scored, -each.mean))
+    height = max(THINNEST, min(THICKEST, USUAL_HEIGHT // len(rows)))
+    paths = _paths(rows, [column.task for column in columns], low, high)
+    every = -(-LABEL_HEIGHT // height)
+    return Heat(rows, columns, paths, low, high, height, every, len(scored), len(rewards))
+
+
+def _column(task: str, rewards: list[float]) -> Column:
+    mean = sum(reward / len(rewards) for reward in rewards)
+    return Column(task, mean, len(rewards), sum(abs(reward - mean) for reward in rewards))
+
+
+def _paths(rows: list[Candidate], tasks: list[str], low: float, high: float) -> list[str]:
+    # Halved, since the distance between two finite numbers may not be finite.
+    span = high / 2 - low / 2 or 1
+
+    def shade(reward: float | None) -> int | None:
+        return None if reward is None else round((reward / 2 - low / 2) / span * (SHADES - 1))
+
+    strokes: list[list[str]] = [[] for _ in range(SHADES)]
+    for y, row in enumerate(rows):
+        x = 0
+        for level, cells in groupby(map(shade, map(row.val_scores.get, tasks))):
+            width = len(list(cells))
+            if level is not None:
+                strokes[level].append(f"M{x} {y}h{width}")
+            x += width
+    return ["".join(each) for each in strokes]

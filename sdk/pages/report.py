@@ -1,0 +1,56 @@
+"""report.html: a run's page as one file, which runs no script and loads nothing."""
+
+import asyncio
+import base64
+import hashlib
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from rollyard.client import AsyncClient
+from rollyard.errors import NotFound
+from rollyard.files import write_text
+from rollyard.pages.run import RunView
+from rollyard.pages.story import Story, kinds_of
+
+PAGE = 500
+FETCHES_AT_ONCE = 8
+
+
+async def write_report(client: AsyncClient, run_id: str, path: str | Path) -> None:
+    """Writes the run as it stands, finished or not."""
+    run, story = await client.run(run_id), Story()
+    for kind in kinds_of(run):
+        await _read_events(client, run_id, kind, story)
+    view = RunView(run, story)
+    room = asyncio.Semaphore(FETCHES_AT_ONCE)
+
+    async def fetch_texts(id: str) -> None:
+        async with room:
+            with suppress(NotFound):
+                view.texts[id] = (await client.resources(id)).texts
+
+    await asyncio.gather(*map(fetch_texts, view.wanted_texts(of_all=True)))
+    if ids := view.wanted_rollouts():
+        with suppress(NotFound):
+            view.rollouts = {each.id: each for each in await client.wait(ids, timeout=0)}
+    await asyncio.to_thread(lambda: write_text(path, _html(view)))
+
+
+async def _read_events(client: AsyncClient, run_id: str, kind: str, story: Story) -> None:
+    after = None
+    while True:
+        page = await client.events(run_id, kind=kind, after=after, limit=PAGE)
+        for event in page.items:
+            story.add(event)
+        if (after := page.next) is None:
+            return
+
+
+def _html(view: RunView) -> str:
+    # Jinja is loaded only now, so that a run does not wait for it before it begins.
+    from rollyard.pages.render import asset, render
+
+    style = asset("base.css") + asset("charts.css")
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    return render("report.html", view=view, style=style, digest=digest, now=time.time(), live=False)

@@ -1,0 +1,151 @@
+"""One run, as its page and its report show it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from rollyard.models import experiment, optimization
+from rollyard.models.events import Candidate, Progress
+from rollyard.models.rollouts import Rollout
+from rollyard.models.runs import Run, Total
+from rollyard.pages import formats
+from rollyard.pages.axis import position
+from rollyard.pages.candidate import CandidateView
+from rollyard.pages.curve import curve
+from rollyard.pages.diff import Diff, diffs
+from rollyard.pages.experiment import ExperimentView
+from rollyard.pages.heat import heat
+from rollyard.pages.story import Story
+from rollyard.pages.tree import MOST_NODES, tree
+from rollyard.pages.verdict import VerdictView
+
+M = TypeVar("M", bound=BaseModel)
+
+MOST_STEPS = 200
+
+
+def parsed(model: type[M], data: Any) -> M | None:
+    """Any client may make a run. What has another shape than ours is left off the page."""
+    try:
+        return model.model_validate(data)
+    except ValidationError:
+        return None
+
+
+@dataclass(frozen=True)
+class Meter:
+    """One cap. `filled` and `held`, which is kept back for the final test, are percentages."""
+
+    name: str
+    used: str
+    cap: str
+    filled: float
+    held: float
+
+
+class RunSummary:
+    """What a listing knows of a run."""
+
+    def __init__(self, run: Run):
+        self.run = run
+        self.progress = parsed(Progress, run.progress) or Progress()
+        # A process that was killed had no chance to say that it stopped.
+        abandoned = run.status == "running" and run.holder is None and run.fence > 0
+        self.state = "interrupted" if abandoned else run.status
+
+    @property
+    def cost(self) -> str:
+        return formats.cost(*self.run.ledger.roles.values())
+
+    @property
+    def meters(self) -> list[Meter]:
+        caps, ledger = self.run.caps, self.run.ledger
+        calls = {role: ledger.roles.get(role, Total()).calls for role in ("reflection", "judge")}
+        limits = (
+            ("Rollouts", ledger.rollouts, caps.rollouts, caps.held_rollouts, formats.count),
+            ("Money", ledger.usd, caps.usd, caps.held_usd, formats.usd),
+            ("Reflection calls", calls["reflection"], caps.model_calls, 0, formats.count),
+            ("Judge calls", calls["judge"], caps.judge_calls, caps.held_judge_calls, formats.count),
+        )
+        return [
+            Meter(name, write(used), write(cap), position(used, 0, cap), position(held, 0, cap))
+            for name, used, cap, held, write in limits
+            if cap is not None
+        ]
+
+
+class RunView(RunSummary):
+    """Its maker fetches what `wanted_texts` and `wanted_rollouts` name into `texts` and `rollouts`."""
+
+    def __init__(self, run: Run, story: Story):
+        super().__init__(run)
+        self.story = story
+        self.texts: dict[str, dict[str, str]] = {}
+        self.rollouts: dict[str, Rollout] = {}
+        self.is_search = run.kind == optimization.KIND or bool(story.candidates)
+        self.is_experiment = run.kind == experiment.KIND
+        self.plan = parsed(optimization.OptimizationPlan, run.plan)
+        self.result = parsed(optimization.OptimizationResult, run.result)
+        metrics = parsed(experiment.Metrics, run.result)
+        self.experiment = ExperimentView(metrics) if metrics else None
+        gate = self.plan.gate.get("settings") if self.plan else None
+        self.verdict = VerdictView(self.result.test, gate or {}) if self.result else None
+        self.steps = story.steps[-MOST_STEPS:]
+
+    @property
+    def meters(self) -> list[Meter]:
+        meters = super().meters
+        if self.plan and (minutes := self.plan.budget.get("minutes")):
+            used, cap = self.progress.seconds, 60 * minutes
+            written = formats.duration(used), formats.duration(cap)
+            meters.append(Meter("Time", *written, position(used, 0, cap), 0))
+        return meters
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return self.story.excerpt(MOST_NODES)
+
+    @property
+    def charts(self) -> dict[str, Any]:
+        story, run = self.story, self.run
+        searching = self.state == "running" and not story.ended
+        budget = self.plan.search_rollouts if self.plan and searching else None
+        return {
+            "curve": curve(story, run.ledger.rollouts if searching else 0, budget),
+            "tree": story.drawn(tree),
+            "heat": story.drawn(heat),
+        }
+
+    def wanted_texts(self, *, of_all: bool = False) -> set[str]:
+        """With `of_all`, enough for `candidate` to be called on each of `candidates`."""
+        ids = {id for _, *pair in self._comparisons() for id in pair}
+        for candidate in self.candidates if of_all else ():
+            ids |= self.candidate(candidate).wanted_texts()
+        return ids
+
+    def wanted_rollouts(self) -> list[str]:
+        return self.experiment.wanted_rollouts() if self.experiment else []
+
+    def candidate(self, candidate: Candidate) -> CandidateView:
+        return CandidateView(candidate, self.story, self.texts)
+
+    def changes(self) -> dict[str, list[Diff]]:
+        """The best candidate against the seed, or each arm against the reference."""
+        return {
+            name: diffs(self.texts[old], self.texts[new])
+            for name, old, new in self._comparisons()
+            if old in self.texts and new in self.texts
+        }
+
+    def _comparisons(self) -> Iterator[tuple[str, str, str]]:
+        seed, best = self.story.candidates.get(0), self.story.best
+        if self.result:
+            yield "best", self.result.seed.resources_id, self.result.best.resources_id
+        elif seed and best and seed.resources_id and best.resources_id:
+            yield "best", seed.resources_id, best.resources_id
+        elif self.experiment:
+            totals, reference = self.experiment.metrics.totals, self.experiment.metrics.reference
+            for arm in totals.keys() - {reference} if reference in totals else ():
+                yield arm, totals[reference].resources_id, totals[arm].resources_id

@@ -1,0 +1,27 @@
+"""The gate's verdict, with its interval drawn against the thresholds that it was held to."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rollyard.models.events import Verdict
+from rollyard.pages.axis import Axis
+
+
+class VerdictView:
+    """`settings` are the job's `[gate]`. `bar` is what the gain is compared with, besides 0."""
+
+    def __init__(self, test: Verdict, settings: Mapping[str, Any]):
+        self.test = test
+        gaining = settings.get("mode", "gain") == "gain"
+        self.bar_name = "min_gain" if gaining else "non_inferiority_margin"
+        size = settings.get(self.bar_name)
+        self.bar = (size if gaining else -size) if isinstance(size, int | float) else None
+        self.axis = Axis([0, self.bar, test.low, test.high, test.gain])
+        self.means = Axis([0, test.baseline, test.best])
+        claim = "usefully better than" if gaining else "no worse than"
+        self.headline = {
+            "PASS": f"The best candidate is {claim} the seed.",
+            "FAIL": "The best candidate should not replace the seed.",
+            "INCONCLUSIVE": f"The test does not settle whether the best is {claim} the seed.",
+            None: "There is no verdict.",
+        }[test.verdict]
