@@ -10,6 +10,7 @@ import pytest
 import rollyard
 from harness.processes import eventually
 from harness.protocol import outage, queue, register, running, span, statuses, take
+from rollyard.models.upstream import ModelSpec
 
 
 def test_late_result_from_expired_attempt_is_refused(start_service, deployment):
@@ -269,3 +270,16 @@ def test_registering_twice_is_a_no_op_and_an_unknown_worker_is_told_to_register(
         register(embedded, id="w", slots=2)
     with pytest.raises(rollyard.NotFound, match="Register"):
         embedded.client.claim("stranger")
+
+
+def test_a_rollout_is_never_run_on_another_model_than_it_was_queued_for(start_service, deployment):
+    small, large = ({"task": ModelSpec(model=name, base_url="http://127.0.0.1:1")} for name in "sl")
+    service = start_service(deployment, models=small)
+    pinned = {"task": service.client.info().models["task"].fingerprint}
+    (waiting,), (free,) = queue(service, model_fingerprints=pinned), queue(service)
+    with service.replica(models=large) as changed:
+        assert take(changed).rollout_id == free
+        assert not changed.client.claim(register(changed)).attempts
+        with pytest.raises(rollyard.Conflict, match="model 'task'"):
+            queue(changed, model_fingerprints=pinned)
+    assert take(service).rollout_id == waiting

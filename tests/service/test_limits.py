@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rollyard
-from harness.protocol import queue, running, span
+from harness.protocol import queue, register, running, span
 from rollyard.api.body import JsonGauge
 from rollyard.api.settings import limits_from_environment
 from rollyard.models.limits import Limits
@@ -126,3 +126,17 @@ def test_the_gauge_agrees_with_the_parser_however_the_body_is_cut(rollouts, size
     assert passes(body, size, name, json_depth=levels, rollouts_per_request=count)
     assert not passes(body, size, json_depth=levels - 1)
     assert not passes(body, size, name, rollouts_per_request=count - 1)
+
+
+def test_replies_end_early_rather_than_outgrow_their_limit(start_service, deployment):
+    service = start_service(deployment, limits=Limits(reply_bytes=50_000))
+    client = service.client
+    ids = client.submit([{"input": "x" * 20_000}] * 5)
+    assert [len(client.rollouts(after=after).items) for after in (None, 2, 4)] == [2, 2, 1]
+    assert [lease.input for lease in client.claim(register(service), 5).attempts] == [
+        "x" * 20_000
+    ] * 2
+    client.cancel(ids)
+    assert len(client.wait(ids, only_finished=True)) == 2
+    with pytest.raises(rollyard.TooLarge, match="REPLY_BYTES"):
+        client.wait(ids[:1] * 3)

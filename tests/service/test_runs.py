@@ -162,3 +162,10 @@ def test_a_dead_holders_open_call_is_charged_until_it_is_known_better(service):
     assert (ledger(service).usd, ledger(service).usd_reserved) == (0.4, 0)
     service.client.settle("r", "a", {"usd": 0.1})
     assert (ledger(service).usd, ledger(service).usd_reserved) == (0.1, 0)
+
+
+def test_an_update_that_comes_late_is_ignored(service):
+    fence = start(service)
+    service.client.update_run("r", {"fence": fence, "sequence": 2, "status": "finished"})
+    late = service.client.update_run("r", {"fence": fence, "sequence": 1, "status": "running"})
+    assert late.status == "finished"

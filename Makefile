@@ -1,0 +1,50 @@
+# Each target does its own set-up. Only Python 3.11 or newer and make are needed to begin.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+PIP := -m pip install --quiet --disable-pip-version-check
+# The tests spend much of their time waiting for servers, so there are more workers than cores.
+JOBS ?= 4
+# Without cached bytecode, each of the many processes that the tests start compiles its imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint chaos bench clean
+
+demo: $(VENV)/.routing
+	$(BIN)/rollyard optimize examples/routing/job.toml --out out/demo
+
+test: $(VENV)/.dev
+	scripts/install_programs.sh
+	$(BIN)/pytest -n $(JOBS) --dist worksteal $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/python scripts/package_tree.py build/tree
+	cd build/tree && $(BIN)/mypy --config-file ../../pyproject.toml -p rollyard
+	cd build/tree && $(BIN)/lint-imports --config ../../pyproject.toml
+
+chaos: $(VENV)/.dev
+	scripts/install_programs.sh
+	PYTHONPATH=tests $(BIN)/python -m harness.chaos $(ARGS)
+
+bench: $(VENV)/.dev .venv-peers/.ready
+	scripts/install_programs.sh
+	PYTHONPATH=tests $(BIN)/python benchmarks/run.py --peer-python $(abspath .venv-peers/bin/python) $(ARGS)
+
+clean:
+	rm -rf $(VENV) .venv-peers .tools build *.egg-info
+
+$(VENV)/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Rollyard needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+# The stamp's name is the extra that it installs.
+$(VENV)/.routing $(VENV)/.dev: $(VENV)/pyvenv.cfg pyproject.toml constraints.txt
+	$(BIN)/python $(PIP) -c constraints.txt -e '.[$(subst .,,$(@F))]'
+	touch $@
+
+.venv-peers/.ready: benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python $(PIP) -r benchmarks/peers.txt
+	touch $@
