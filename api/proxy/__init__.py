@@ -1,0 +1,1 @@
+"""The model proxy: an attempt calls a provider through the service, with its own token."""

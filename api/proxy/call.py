@@ -1,0 +1,183 @@
+"""One call: wait for a turn, ask the provider, record it, and only then end the reply."""
+
+import json
+import logging
+import os
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from rollyard.api.proxy import pricing, recording
+from rollyard.api.proxy.dialects.base import Dialect, Json, Usage, object_of
+from rollyard.api.proxy.downstream import Downstream, HungUp
+from rollyard.api.proxy.failures import CallFailed, misconfigured, refused
+from rollyard.api.proxy.relay import Relay, read_whole
+from rollyard.api.proxy.shaping import Shaped, choose_model, shape
+from rollyard.api.proxy.shared import Shared
+from rollyard.api.proxy.turns import Turns
+from rollyard.api.proxy.upstream import Upstream
+from rollyard.errors import BudgetExhausted, ServiceError
+from rollyard.models.encoding import digest
+from rollyard.models.rollouts import Span
+from rollyard.models.runs import Settlement
+from rollyard.models.traces import PROXIED, RESOURCE
+from rollyard.store.model_calls import Caller, Ending, Ticket
+
+log = logging.getLogger(__name__)
+
+HUNG_UP = 499
+_UNSUPPORTED = ("unsupported_parameter", "unsupported_value", "unknown_parameter")
+
+
+class Call:
+    """`named` is the model that the agent's key names, and `pieces` identify its resources."""
+
+    def __init__(
+        self,
+        shared: Shared,
+        dialect: Dialect,
+        request: Json,
+        headers: Mapping[str, str],
+        caller: Caller,
+        named: str | None,
+        pieces: Mapping[str, str],
+    ):
+        self._shared, self._dialect, self._request = shared, dialect, request
+        self._headers = {k: headers[k] for k in dialect.provider_headers if k in headers}
+        self._parent_id = recording.parent_in(headers.get("traceparent", ""), caller.attempt_id)
+        self._began = time.time()
+        specs = shared.store.policy.models
+        name, table = choose_model(named, request.get("model"), caller.models, specs)
+        self._spec = specs.get(table)
+        messages = dialect.messages(request)
+        role: Any = "judge" if name == "judge" else "agent"
+        self._ticket = Ticket(caller, table, role, question=digest(name, messages))
+        self._turns = Turns(shared, self._ticket)
+        self._sent = False
+        self._attributes: Json = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.request.model": self._spec.model if self._spec else None,
+            recording.INPUT: messages,
+            PROXIED: True,
+            RESOURCE: recording.resource_in(messages, pieces) if role == "agent" else None,
+            "rollyard.model": table,
+            "rollyard.role": role,
+        }
+
+    async def run(self, agent: Downstream) -> None:
+        relay, failure = Relay(self._dialect, self._request, agent), None
+        try:
+            await self._ask(agent, relay)
+        except CallFailed as failed:
+            failure = failed
+        except HungUp:
+            failure = self._hung_up(agent)
+        except ServiceError as error:
+            spent = isinstance(error, BudgetExhausted)
+            failure = CallFailed(error.status, str(error), final=spent or error.status == 401)
+        except Exception as error:
+            log.exception("A call to a model failed inside the proxy.")
+            said = f"The proxy met a {type(error).__name__}. The server's log has the traceback."
+            failure = CallFailed(500, said, billed=self._sent)
+        await self._turns.finish(self._ending(relay, failure))
+        await relay.end(failure)
+
+    async def _ask(self, agent: Downstream, relay: Relay) -> None:
+        upstream = self._shared.upstream(self._ticket.model)
+        while True:
+            shaped, content = self._prepare(upstream)
+            await self._turns.take(agent)
+            async with agent.listening():
+                self._sent = True
+                async with upstream.post(self._dialect.path, content, self._headers) as response:
+                    if response.is_success:
+                        upstream.answered_at = time.monotonic()
+                        return await relay.run(upstream, response, "stream_options" in shaped.added)
+                    failure = refused(upstream.provider, response, await read_whole(response))
+            self._sent = False
+            if failure.asks_to_wait:
+                await self._turns.wait_out(failure, upstream)
+            elif ours := self._added_in_vain(failure, shaped):
+                upstream.refused_fields |= ours
+                await self._turns.step_back()
+            else:
+                raise self._blamed(failure, upstream)
+
+    def _prepare(self, upstream: Upstream) -> tuple[Shaped, bytes]:
+        spec, ticket, table = upstream.spec, self._ticket, upstream.provider.table
+        if spec.protocol != self._dialect.protocol:
+            raise misconfigured(
+                f"/v1/{self._dialect.path} needs a model with protocol = "
+                f'"{self._dialect.protocol}", but {table} has "{spec.protocol}". The proxy does '
+                "not translate: change the table, or the agent's client."
+            )
+        capped = ticket.caller.capped
+        shaped = shape(self._dialect, self._request, spec, capped, upstream.refused_fields)
+        # Providers refuse half of a surrogate pair, which becomes a question mark here.
+        text = json.dumps(shaped.body, ensure_ascii=False, separators=(",", ":"))
+        content = text.encode(errors="replace")
+        bound = pricing.bound(shaped, len(content), spec)
+        if capped and bound.gap:
+            raise misconfigured(f"A call to {table} could pass budget.usd: {bound.gap}.")
+        ticket.usd, ticket.tokens = bound.usd, bound.expected_tokens
+        self._attributes["gen_ai.request.max_tokens"] = shaped.longest_reply
+        return shaped, content
+
+    @staticmethod
+    def _added_in_vain(failure: CallFailed, shaped: Shaped) -> set[str]:
+        said = f"{failure.message} {failure.body}" if failure.status in (400, 422) else ""
+        return {name for name in shaped.added if name in said}
+
+    @staticmethod
+    def _blamed(failure: CallFailed, upstream: Upstream) -> CallFailed:
+        """A refused parameter that the table set would otherwise score every task as a failure."""
+        error = object_of((failure.body or {}).get("error"))
+        configured = list(upstream.spec.request_parameters())
+        if error.get("code") in _UNSUPPORTED and error.get("param") in configured:
+            failure.outage = True
+        return failure
+
+    def _hung_up(self, agent: Downstream) -> CallFailed:
+        if agent.stopping:
+            return CallFailed(503, "The server stopped during a model call.", billed=self._sent)
+        if not self._sent and (trouble := self._turns.left_waiting()):
+            return CallFailed(HUNG_UP, trouble)
+        said = "The agent hung up before the answer was whole."
+        return CallFailed(HUNG_UP, said, outage=False, billed=self._sent)
+
+    def _ending(self, relay: Relay, failure: CallFailed | None) -> Ending:
+        transcript = relay.transcript
+        if failure and not transcript.ended:
+            transcript.usage = None
+        settlement = self._settlement(transcript.usage, billed=not failure or failure.billed)
+        attributes = self._attributes | recording.reply_attributes(transcript)
+        attributes |= {
+            "rollyard.usd": settlement.usd,
+            "rollyard.usd_assumed": True if settlement.usd and not transcript.usage else None,
+            "rollyard.wait_seconds": round(self._turns.waited, 3),
+            "error.type": str(failure.status) if failure else None,
+        }
+        span = Span(
+            span_id=os.urandom(8).hex(),
+            name=f"chat {self._spec.model if self._spec else self._ticket.model}",
+            attributes={name: value for name, value in attributes.items() if value is not None},
+            parent_id=self._parent_id,
+            start=self._began,
+            end=time.time(),
+            status="error" if failure else "ok",
+            status_message=failure.message if failure else None,
+        )
+        span = recording.fitted(span, self._shared.store.policy.limits.span_bytes)
+        trouble = failure.message if failure and failure.outage else None
+        # A refusal that the request earned is an answer too: asking again would not help.
+        served = not failure or (not trouble and failure.status != HUNG_UP)
+        return Ending(span, settlement, served, trouble)
+
+    def _settlement(self, usage: Usage | None, billed: bool) -> Settlement:
+        """With no count from the provider, a call is taken to have cost the most that it could."""
+        if not (billed and self._spec):
+            return Settlement(billed=False)
+        if usage is None:
+            return Settlement(usd=self._ticket.usd)
+        usd = pricing.cost(usage, self._spec)
+        return Settlement(usd=usd, tokens_in=usage.tokens_in, tokens_out=usage.tokens_out)

@@ -1,0 +1,1 @@
+"""What differs between the three protocols that the proxy relays."""

@@ -1,0 +1,89 @@
+"""OpenAI's responses."""
+
+from rollyard.api.proxy.dialects.base import (
+    Dialect,
+    Json,
+    Transcript,
+    call_part,
+    error_in,
+    message,
+    object_of,
+    objects_of,
+    openai_usage,
+    parts_of,
+    result_part,
+    text_of,
+    text_part,
+)
+from rollyard.models.encoding import dumps
+
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+
+
+def _item(item: Json) -> Json:
+    match kind := item.get("type", "message"):
+        case "message":
+            return message(item.get("role"), parts_of(item.get("content")))
+        case "function_call" | "custom_tool_call":
+            arguments = item.get("arguments", item.get("input"))
+            return message(
+                "assistant", [call_part(item.get("call_id"), item.get("name"), arguments)]
+            )
+        case "function_call_output" | "custom_tool_call_output":
+            return message("tool", [result_part(item.get("call_id"), item.get("output"))])
+        case "reasoning":
+            return message("assistant", parts_of(item.get("summary") or item.get("content")))
+    return message("assistant", [call_part(item.get("id"), kind, item.get("action"))])
+
+
+class _Transcript(Transcript):
+    def __init__(self, request: Json):
+        super().__init__(request)
+        self._items: list[Json] = []
+        self._unfinished: list[str] = []
+        self._finish_reason = ""
+
+    def read_body(self, body: Json) -> None:
+        self._identify(body)
+        self.error = error_in(body)
+        self.usage = openai_usage(body.get("usage"), "input_tokens", "output_tokens")
+        self.finished = isinstance(body.get("output"), list)
+        if items := objects_of(body.get("output")):
+            self._items, self._unfinished = items, []
+        reason = text_of(object_of(body.get("incomplete_details")).get("reason"))
+        self._finish_reason = "length" if reason == "max_output_tokens" else reason or "stop"
+
+    def read_event(self, event: Json) -> None:
+        kind = event.get("type")
+        if kind == "response.output_text.delta":
+            self._unfinished.append(text_of(event.get("delta")))
+        elif kind == "response.output_item.done":
+            self._items.append(object_of(event.get("item")))
+            self._unfinished = []
+        elif kind in _LAST_EVENTS:
+            self.read_body(object_of(event.get("response")))
+            self.finished = self.ended = True
+        elif kind == "error" or event.get("error"):
+            self.error = error_in(event) or event
+
+    def messages(self) -> list[Json]:
+        parts = [part for item in self._items for part in _item(item)["parts"]]
+        parts += text_part("".join(self._unfinished))
+        return [message("assistant", parts, self._finish_reason)] if parts or self.finished else []
+
+
+class Responses(Dialect):
+    path = "responses"
+    limit_names = ("max_output_tokens",)
+    transcript = _Transcript
+
+    def messages(self, request: Json) -> list[Json]:
+        texts = (("system", request.get("instructions")), ("user", request.get("input")))
+        plain = [message(role, text_part(text)) for role, text in texts if text_of(text)]
+        return plain + [_item(item) for item in objects_of(request.get("input"))]
+
+    def error_event(self, status: int, message: str, number: int) -> bytes:
+        """The protocol's own fields, and the `error` on which OpenAI's clients raise."""
+        body = self.error(status, message)
+        event = body["error"] | body | {"type": "error", "sequence_number": number}
+        return f"event: error\ndata: {dumps(event)}\n\n".encode()

@@ -1,0 +1,67 @@
+"""The agent's end of a call."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import Response
+from starlette.types import Send
+
+from rollyard.api.proxy.dialects.base import Dialect
+from rollyard.api.proxy.failures import CallFailed
+from rollyard.models.encoding import dumps
+
+
+class HungUp(Exception):
+    """The agent is no longer listening, or this server is stopping."""
+
+
+def error_reply(dialect: Dialect, failure: CallFailed) -> Response:
+    body = dialect.error(failure.status, failure.message)
+    if failure.body:
+        body |= failure.body | {"error": body["error"] | failure.body["error"]}
+    # The official clients obey this header.
+    headers = {"x-should-retry": "false"} if failure.final else {}
+    if failure.retry_after is not None:
+        headers["Retry-After"] = str(math.ceil(failure.retry_after))
+    return Response(dumps(body), failure.status, headers, "application/json")
+
+
+class Downstream:
+    def __init__(self, send: Send):
+        self._send = send
+        self.started = False
+        self.gone = False
+        self.stopping = False
+        self._watch: asyncio.Timeout | None = None
+
+    def hang_up(self, *, stopping: bool = False) -> None:
+        if not self.gone:
+            self.gone, self.stopping = True, stopping
+            if self._watch:
+                self._watch.reschedule(0)
+
+    @asynccontextmanager
+    async def listening(self) -> AsyncIterator[None]:
+        """Only this block is interrupted by a hang-up, so that no write is left half known."""
+        if self.gone:
+            raise HungUp
+        try:
+            async with asyncio.timeout(None) as self._watch:
+                yield
+        except TimeoutError:
+            raise HungUp from None
+        finally:
+            self._watch = None
+
+    async def start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
+        self.started = True
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def write(self, data: bytes, *, last: bool = False) -> None:
+        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+
+    async def reply(self, response: Response) -> None:
+        await self.start(response.status_code, response.raw_headers)
+        await self.write(bytes(response.body), last=True)

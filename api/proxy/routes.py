@@ -1,0 +1,150 @@
+"""The proxy's routes. Each takes a provider's own request, with an attempt's token as the key."""
+
+import asyncio
+import json
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated, Any
+
+from fastapi import APIRouter, FastAPI, Query, Request, Response
+from starlette.types import Receive, Scope, Send
+
+from rollyard.api.access import allow, caller_of
+from rollyard.api.proxy.call import Call
+from rollyard.api.proxy.dialects.base import Dialect, Json
+from rollyard.api.proxy.dialects.chat import Chat
+from rollyard.api.proxy.dialects.messages import Messages
+from rollyard.api.proxy.dialects.responses import Responses
+from rollyard.api.proxy.downstream import Downstream, error_reply
+from rollyard.api.proxy.failures import CallFailed
+from rollyard.api.proxy.shared import Shared
+from rollyard.api.replies import reply
+from rollyard.api.routes.common import api_router, store_of
+from rollyard.errors import Invalid, ServiceError, Unauthorized
+from rollyard.models.base import ID_PATTERN
+from rollyard.models.model_usage import ModelUsage
+from rollyard.store import model_limits
+
+LAST_WRITES_SECONDS = 5.0
+_DIALECTS = {f"/v1/{dialect.path}": dialect for dialect in (Chat(), Responses(), Messages())}
+_OBJECT = {"application/json": {"schema": {"type": "object"}}}
+_AS_THE_PROVIDER: dict[str, Any] = {
+    "openapi_extra": {"requestBody": {"required": True, "content": _OBJECT}},
+    "responses": {
+        200: {"description": "The provider's.", "content": _OBJECT | {"text/event-stream": {}}},
+        "default": {"description": "An error, in the protocol's own shape.", "content": _OBJECT},
+    },
+}
+
+router = APIRouter()
+_relayed = APIRouter(prefix="/v1", tags=["models"])
+_own = api_router("models")
+
+
+@asynccontextmanager
+async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+    """To be entered while the store is running."""
+    shared = app.state.proxy = Shared(app.state.store)
+    upkeep = asyncio.create_task(shared.keep_up())
+    try:
+        yield
+    finally:
+        if shared.calls:
+            await asyncio.wait(shared.calls, timeout=LAST_WRITES_SECONDS)
+        upkeep.cancel()
+        await shared.close()
+
+
+def refusal(scope: Scope, error: ServiceError) -> Response | None:
+    """A refusal in the shape of the path's protocol, or None if the path is not the proxy's."""
+    dialect = _DIALECTS.get(scope["path"])
+    return _refusal(dialect, error) if dialect else None
+
+
+def _refusal(dialect: Dialect, error: ServiceError) -> Response:
+    status = 400 if isinstance(error, Invalid) else error.status
+    return error_reply(dialect, CallFailed(status, str(error), retry_after=error.retry_after))
+
+
+@_relayed.post("/chat/completions", **_AS_THE_PROVIDER)
+async def chat_completions(request: Request) -> Response:
+    """OpenAI's chat completions."""
+    return await _relay(request)
+
+
+@_relayed.post("/responses", **_AS_THE_PROVIDER)
+async def responses(request: Request) -> Response:
+    """OpenAI's responses."""
+    return await _relay(request)
+
+
+@_relayed.post("/messages", **_AS_THE_PROVIDER)
+async def messages(request: Request) -> Response:
+    """Anthropic's messages."""
+    return await _relay(request)
+
+
+@_own.get("/model-usage", response_model=ModelUsage, dependencies=[allow("read")])
+async def model_usage(
+    request: Request, run_id: Annotated[str | None, Query(pattern=ID_PATTERN)] = None
+) -> Response:
+    """How many calls are running and waiting at each model, and what they wait for."""
+    return reply(await store_of(request).read(model_limits.usage, run_id))
+
+
+router.include_router(_relayed)
+router.include_router(_own)
+
+
+async def _relay(request: Request) -> Response:
+    shared: Shared = request.app.state.proxy
+    dialect = _DIALECTS[request.scope["path"]]
+    try:
+        key = caller_of(request)
+        if key.attempt_id is None:
+            raise Unauthorized(
+                "The API key must be an attempt's token: `ctx.model().api_key` in a Python agent, "
+                "and OPENAI_API_KEY or ANTHROPIC_API_KEY in a command."
+            )
+        body = _parse(await request.body())
+        caller, pieces = await shared.identify(key.attempt_id)
+    except ServiceError as error:
+        return _refusal(dialect, error)
+    return _Live(shared, Call(shared, dialect, body, request.headers, caller, key.model, pieces))
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:40]} is not a finite number")
+    return number
+
+
+def _parse(content: bytes) -> Json:
+    try:
+        body = json.loads(content, parse_constant=_finite, parse_float=_finite)
+    except ValueError as error:
+        raise Invalid(f"The body is not JSON: {error}.") from None
+    if not isinstance(body, dict):
+        raise Invalid("The body must be a JSON object.")
+    return body
+
+
+class _Live(Response):
+    """The call has a task of its own, which outlives the request until the call is recorded."""
+
+    def __init__(self, shared: Shared, call: Call):
+        super().__init__()
+        self._shared, self._call = shared, call
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        agent = Downstream(send)
+        call = asyncio.create_task(self._call.run(agent))
+        self._shared.calls.add(call)
+        call.add_done_callback(self._shared.calls.discard)
+        hung_up = asyncio.ensure_future(receive())
+        hung_up.add_done_callback(lambda _: agent.hang_up(stopping=hung_up.cancelled()))
+        try:
+            await asyncio.shield(call)
+        finally:
+            hung_up.cancel()

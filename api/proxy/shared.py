@@ -1,0 +1,111 @@
+"""What the calls on one replica share."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import Concatenate, ParamSpec, TypeVar
+
+from rollyard.api.proxy import recording
+from rollyard.api.proxy.failures import misconfigured
+from rollyard.api.proxy.lines import Lines
+from rollyard.api.proxy.upstream import Upstream
+from rollyard.backoff import backoff
+from rollyard.errors import InputError, Unavailable
+from rollyard.store import model_calls, resources
+from rollyard.store.model_calls import Caller, Ticket
+from rollyard.store.store import Store
+from rollyard.store.transaction import Transaction
+
+log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+DATABASE_PATIENCE_SECONDS = 30.0
+REMEMBERED_RESOURCES = 32
+
+
+class Shared:
+    def __init__(self, store: Store):
+        self.store = store
+        self.lines = Lines()
+        self.calls: set[asyncio.Task[None]] = set()
+        self.tickets: dict[str, Ticket] = {}
+        self._upstreams: dict[str, Upstream] = {}
+        self._fingerprints: dict[str | None, dict[str, str]] = {}
+        for name in store.policy.models:
+            try:
+                self._upstreams[name] = Upstream(name, store.policy.models[name])
+            except InputError as error:
+                log.warning("%s", error)
+
+    def upstream(self, name: str) -> Upstream:
+        specs = self.store.policy.models
+        if name not in specs:
+            raise misconfigured(
+                f"The server has no model named {name!r}; it has: {', '.join(specs) or 'none'}. "
+                f"Add [models.{name}] to the job, or to the file for `rollyard serve --models`."
+            )
+        if name not in self._upstreams:
+            try:
+                self._upstreams[name] = Upstream(name, specs[name])
+            except InputError as error:
+                raise misconfigured(f"On the server, {error}") from None
+        return self._upstreams[name]
+
+    async def identify(self, attempt_id: str) -> tuple[Caller, dict[str, str]]:
+        """The attempt, and the pieces of text by which its resources are known."""
+        known = self._fingerprints
+
+        def read(tx: Transaction) -> tuple[Caller, dict[str, str]]:
+            caller = model_calls.caller(tx, attempt_id)
+            pieces = known.get(caller.resources_id)
+            if pieces is None and caller.resources_id:
+                pieces = recording.fingerprints(resources.get(tx, caller.resources_id).texts)
+            return caller, pieces or {}
+
+        caller, pieces = await self._patiently(self.store.read, read)
+        known[caller.resources_id] = pieces
+        if len(known) > REMEMBERED_RESOURCES:
+            del known[next(iter(known))]
+        return caller, pieces
+
+    async def write(
+        self, operation: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        return await self._patiently(self.store.write, lambda tx: operation(tx, *args, **kwargs))
+
+    async def _patiently(
+        self,
+        transact: Callable[[Callable[[Transaction], T]], Awaitable[T]],
+        work: Callable[[Transaction], T],
+    ) -> T:
+        """An error that the database cannot record might be swallowed, and scored."""
+        deadline, failures = time.monotonic() + DATABASE_PATIENCE_SECONDS, 0
+        while True:
+            try:
+                return await transact(work)
+            except Unavailable:
+                if time.monotonic() > deadline or self.store.waiters.closing:
+                    raise
+                failures += 1
+                await asyncio.sleep(backoff(failures, first=0.05, longest=1))
+
+    async def keep_up(self) -> None:
+        """Renews this replica's calls, and clears away those of replicas that were killed."""
+        seconds = min(1.0, model_calls.lease_seconds(self.store.policy.lease_seconds) / 5)
+        while self.store.policy.models:
+            await asyncio.sleep(seconds)
+            try:
+                if self.tickets:
+                    await self.store.write(model_calls.renew, list(self.tickets.values()))
+                await self.store.write(model_calls.sweep)
+            except Unavailable:
+                continue  # The store's own upkeep reports this.
+            except Exception:
+                log.exception("The proxy's upkeep failed, and will be tried again.")
+
+    async def close(self) -> None:
+        for upstream in self._upstreams.values():
+            await upstream.close()

@@ -1,0 +1,105 @@
+"""A call's turns at its model: getting one, handing one back, and the last."""
+
+import logging
+import time
+
+from rollyard.api.proxy.downstream import Downstream
+from rollyard.api.proxy.failures import CallFailed
+from rollyard.api.proxy.lines import LineName
+from rollyard.api.proxy.shared import Shared
+from rollyard.api.proxy.upstream import Upstream
+from rollyard.backoff import backoff
+from rollyard.errors import Unavailable
+from rollyard.models.model_usage import WaitReason
+from rollyard.store import model_calls
+from rollyard.store.model_calls import Ending, Ticket
+from rollyard.store.model_limits import Wait
+
+log = logging.getLogger(__name__)
+
+# How long a provider may refuse every call before it counts as being down.
+REFUSAL_PATIENCE_SECONDS = 120.0
+SHORTEST_PAUSE_SECONDS = 0.05
+
+
+class Turns:
+    def __init__(self, shared: Shared, ticket: Ticket):
+        self._shared, self._ticket = shared, ticket
+        self.waited = 0.0
+        self._reason: WaitReason | None = None
+        self._first_refusal: float | None = None
+
+    async def take(self, agent: Downstream) -> None:
+        """Returns once the call is within its model's limits and its cost is reserved."""
+        self._shared.tickets[self._ticket.id] = self._ticket
+        began, wait = time.monotonic(), await self._ask()
+        try:
+            while wait:
+                wait = await self._stand_in_line(wait, agent)
+        finally:
+            if self._reason:
+                self.waited += time.monotonic() - began
+        self._reason = None
+
+    async def _ask(self) -> Wait | None:
+        try:
+            await self._shared.write(model_calls.admit, self._ticket, self._reason is not None)
+        except Wait as wait:
+            if wait.reason != self._reason:
+                self._reason = wait.reason
+                await self._shared.write(model_calls.hold, self._ticket, wait.reason)
+            return wait
+        return None
+
+    async def _stand_in_line(self, first: Wait, agent: Downstream) -> Wait | None:
+        """Until the call is admitted, or belongs in another line."""
+        line = self._line(first.reason)
+        wait: Wait | None = first
+        with self._shared.lines.place(line, self._ticket.id) as place:
+            while wait and self._line(wait.reason) == line:
+                async with agent.listening():
+                    await place.until_worth_asking(wait.seconds)
+                if self._shared.store.waiters.closing:
+                    raise Unavailable("The server stopped while a model call was waiting.")
+                wait = await self._ask()
+        return wait
+
+    def _line(self, reason: WaitReason) -> LineName:
+        """A run that is short of money does not hold up other runs' calls to the same model."""
+        ticket = self._ticket
+        return ("budget", ticket.caller.run_id) if reason == "budget" else ("model", ticket.model)
+
+    def left_waiting(self) -> str | None:
+        return self._reason and model_calls.left_waiting(self._ticket, self._reason)
+
+    async def wait_out(self, refusal: CallFailed, upstream: Upstream) -> None:
+        """Pauses the model on every replica. Raises `refusal` if the provider seems to be down."""
+        now = time.monotonic()
+        self._first_refusal = self._first_refusal or now
+        pause = refusal.retry_after
+        if pause is None:
+            pause = backoff(self._ticket.tries + 1, first=0.5, longest=15)
+        patience = min(REFUSAL_PATIENCE_SECONDS, upstream.spec.timeout_seconds)
+        await self.step_back(min(max(pause, SHORTEST_PAUSE_SECONDS), patience))
+        if now + pause > max(self._first_refusal, upstream.answered_at) + patience:
+            refusal.final = True
+            raise refusal
+
+    async def step_back(self, pause: float | None = None) -> None:
+        await self._shared.write(model_calls.step_back, self._ticket, pause)
+        self._ticket.tries += 1
+        self._nudge()
+
+    async def finish(self, ending: Ending) -> None:
+        """An answer that was paid for is delivered even if the database is away."""
+        try:
+            await self._shared.write(model_calls.finish, self._ticket, ending)
+        except Unavailable as error:
+            log.warning("A model call's span is lost, and its reservation is charged. %s", error)
+        finally:
+            self._shared.tickets.pop(self._ticket.id, None)
+            self._nudge()
+
+    def _nudge(self) -> None:
+        self._shared.lines.nudge(self._line("max_concurrency"))
+        self._shared.lines.nudge(self._line("budget"))

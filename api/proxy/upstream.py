@@ -1,0 +1,56 @@
+"""One of the server's models, and the connections to it."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+
+import httpx
+
+from rollyard.api.proxy.failures import unreachable
+from rollyard.client.transport import CONNECT_SECONDS, http_client
+from rollyard.models.upstream import ModelSpec
+from rollyard.providers import Provider
+
+# A shorter key is a stand-in such as "not-needed", and may be an ordinary part of an answer.
+SHORTEST_REAL_KEY = 12
+MOST_IDLE = 256
+
+
+class Upstream:
+    """Raises `InputError` if the key's variable is not set."""
+
+    def __init__(self, name: str, spec: ModelSpec):
+        self.spec = spec
+        self.provider = Provider(name, spec)
+        self.refused_fields: set[str] = set()
+        self.answered_at = 0.0
+        self._timeout = httpx.Timeout(spec.timeout_seconds, connect=CONNECT_SECONDS)
+        # One client for each connection: httpx looks through its whole pool at every step of
+        # every request, which with a few dozen connections costs more than all the rest.
+        self._idle: list[httpx.AsyncClient] = []
+
+    @asynccontextmanager
+    async def post(
+        self, path: str, content: bytes, headers: Mapping[str, str]
+    ) -> AsyncIterator[httpx.Response]:
+        """Yields once the headers have come. Leaving early hangs up, which stops the model."""
+        url = self.provider.url(path)
+        http = self._idle.pop() if self._idle else http_client(str(url), timeout=self._timeout)
+        try:
+            sent = {**self.provider.headers, **headers}
+            async with http.stream("POST", url, content=content, headers=sent) as response:
+                yield response
+        except httpx.RequestError as error:
+            raise unreachable(self.provider, error) from None
+        finally:
+            if len(self._idle) < MOST_IDLE:
+                self._idle.append(http)
+            else:
+                await http.aclose()
+
+    def without_key(self, answer: bytes) -> bytes:
+        key = self.provider.key
+        return answer.replace(key.encode(), b"[key]") if len(key) >= SHORTEST_REAL_KEY else answer
+
+    async def close(self) -> None:
+        while self._idle:
+            await self._idle.pop().aclose()
