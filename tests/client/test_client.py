@@ -106,9 +106,11 @@ def test_the_blocking_client_has_every_method_of_the_async_one():
 
 def test_a_wrong_address_is_named_without_a_long_wait():
     url = f"http://127.0.0.1:{free_port()}"
-    with rollyard.Client(url, retry_seconds=1e6) as client:
-        with pytest.raises(rollyard.Unavailable, match=f"No answer from {url}"):
-            client.info()
+    with (
+        rollyard.Client(url, retry_seconds=1e6) as client,
+        pytest.raises(rollyard.Unavailable, match=f"No answer from {url}"),
+    ):
+        client.info()
     with pytest.raises(rollyard.InputError, match="should look like"):
         rollyard.Client("localhost:8420")
 

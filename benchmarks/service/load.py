@@ -1,0 +1,83 @@
+"""Many slots, many idle long polls, and how long the package takes to load."""
+
+import resource
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+
+import psutil
+import psycopg
+import rigs
+from figures import show, target
+
+from harness.processes import cli, eventually
+
+ROUNDS = 3
+WAVES = 10
+POLLS = 1000
+POLL_SECONDS = 30
+
+
+def occupancy(slots, least):
+    """Seconds of agent work over slot-seconds, from the first submit to the last result."""
+    with (
+        rigs.server() as service,
+        rigs.workers(service, "agents.py:one_second", slots // rigs.WORKERS),
+    ):
+        rigs.timed_map(service, slots)
+        shares = [100 * WAVES / rigs.timed_map(service, slots * WAVES) for _ in range(ROUNDS)]
+    busy = show(f"{slots:,} slots of a one-second agent", shares, "% busy", 1)
+    target("% busy", busy, at_least=least)
+
+
+def idle_polls():
+    """Over one whole period, in which each poll runs out and is sent again."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    with rigs.server(cluster=True) as service, ExitStack() as stack:
+        body = f'{{"wait": {POLL_SECONDS}}}'
+        polls = []
+        for _ in range(POLLS):
+            id = service.client.register({"name": "idle"}).id
+            head = f"POST /v1/workers/{id}/claim HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n"
+            address = ("127.0.0.1", service.settings.port)
+            connection = stack.enter_context(socket.create_connection(address))
+            polls.append((connection, (head + body).encode()))
+            connection.sendall(polls[-1][1])
+        eventually(lambda: service.metric("rollyard_waiting_claims") == POLLS)
+        with psycopg.connect(service.db) as database:
+            query = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'rollyard'"
+            (connections,) = database.execute(query).fetchone()
+
+        server = psutil.Process(service.process.pid)
+        used, started = sum(server.cpu_times()[:2]), time.monotonic()
+        for connection, request in polls:
+            received = b""
+            while not received.endswith(b"}"):
+                received += connection.recv(4096)
+            connection.sendall(request)
+        eventually(lambda: service.metric("rollyard_waiting_claims") == POLLS, interval=0.5)
+        share = (sum(server.cpu_times()[:2]) - used) / (time.monotonic() - started)
+    show(f"{POLLS:,} idle long polls: database connections", [connections], "")
+    target("% of a core in the server", 100 * share, at_most=5)
+
+
+def start_up():
+    for name, command in (
+        ("import rollyard", [sys.executable, "-c", "import rollyard"]),
+        ("rollyard --help", cli("--help")),
+    ):
+        samples = []
+        for _ in range(11):
+            started = time.perf_counter()
+            subprocess.run(command, check=True, capture_output=True)
+            samples.append(time.perf_counter() - started)
+        target("seconds", show(name, samples[1:], "s", 2), at_most=0.5)
+
+
+if __name__ == "__main__":
+    occupancy(500, 90)
+    occupancy(1000, 70)
+    idle_polls()
+    start_up()
