@@ -1,25 +1,16 @@
 """One request to a chat model, in OpenAI's protocol or Anthropic's."""
 
 import json
-import os
-import time
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
 
 from rollyard.client.transport import CONNECT_SECONDS, http_client
-from rollyard.errors import InputError
 from rollyard.models.encoding import dumps
 from rollyard.models.events import ModelReply
 from rollyard.models.upstream import ModelSpec
+from rollyard.providers import DEFAULT_MAX_TOKENS, Provider, retry_after
 
-HOMES = {
-    "openai": ("https://api.openai.com/v1", "OPENAI_API_KEY"),
-    "anthropic": ("https://api.anthropic.com", "ANTHROPIC_API_KEY"),
-}
-# Anthropic's protocol has no request without `max_tokens`.
-ANTHROPIC_MAX_TOKENS = 8192
 TEMPLATE_TOKENS = 128
 PROBE_SECONDS = 10.0
 
@@ -55,34 +46,19 @@ def most_tokens(text: str) -> int:
 
 
 def _parameters(spec: ModelSpec) -> dict[str, Any]:
-    required = {"max_tokens": ANTHROPIC_MAX_TOKENS} if spec.protocol == "anthropic" else {}
+    # Anthropic's protocol has no request without `max_tokens`.
+    required = {"max_tokens": DEFAULT_MAX_TOKENS} if spec.protocol == "anthropic" else {}
     return required | spec.request_parameters()
 
 
 class Endpoint:
-    """The key is read here, and is taken out of every message that leaves."""
+    """The key is taken out of every message that leaves."""
 
     def __init__(self, name: str, spec: ModelSpec):
         self.spec = spec
-        self._table = f"[models.{name}]"
-        home, usual_variable = HOMES[spec.protocol]
-        url = (spec.base_url or home).rstrip("/")
-        self._variable = spec.api_key_env or (None if spec.base_url else usual_variable)
-        self._key = self._read_key()
-        headers = {"Content-Type": "application/json"}
-        if spec.protocol == "anthropic":
-            url = url.removesuffix("/v1") + "/v1"
-            headers |= {"anthropic-version": "2023-06-01", "x-api-key": self._key}
-        elif self._key:
-            headers["Authorization"] = f"Bearer {self._key}"
-        self._http = http_client(url + "/", headers=headers)
-        self.place = f"{self._table} at {httpx.URL(url).copy_with(userinfo=b'', query=None)}"
-
-    @property
-    def key_advice(self) -> str:
-        if self._variable:
-            return f"Check the key in {self._variable}."
-        return f"Name the variable that holds its key, as api_key_env under {self._table}."
+        self.provider = Provider(name, spec)
+        self.place = self.provider.place
+        self._http = http_client(str(self.provider.url("")), headers=self.provider.headers)
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -108,38 +84,20 @@ class Endpoint:
     async def _send(
         self, method: str, path: str, body: str | None, seconds: float
     ) -> httpx.Response:
-        timeout = httpx.Timeout(seconds, connect=CONNECT_SECONDS)
+        url, timeout = self.provider.url(path), httpx.Timeout(seconds, connect=CONNECT_SECONDS)
         try:
-            response = await self._http.request(method, path, content=body, timeout=timeout)
+            response = await self._http.request(method, url, content=body, timeout=timeout)
         except httpx.RequestError as error:
             sent = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
-            why = self._hide(str(error)) or type(error).__name__
+            why = self.provider.hide(str(error)) or type(error).__name__
             raise CallError(f"{self.place} gave no answer ({why})", may_be_billed=sent) from None
         if not response.is_success:
             raise CallError(
                 f"{self.place} answered {response.status_code}: {self._quote(response)}",
                 status=response.status_code,
-                retry_after=_retry_after(response.headers),
+                retry_after=retry_after(response.headers),
             )
         return response
-
-    def _read_key(self) -> str:
-        if self._variable is None:
-            return ""
-        key = os.environ.get(self._variable, "").strip()
-        if not key:
-            # Someone may have pasted the key itself where its variable's name belongs.
-            named = self._variable if self._variable.isupper() else "named by api_key_env"
-            raise InputError(
-                f"{self._table}: the environment variable {named} is not set. Set it to the "
-                "model's API key; api_key_env is the name of a variable, not the key."
-            )
-        if not (key.isascii() and key.isprintable()):
-            raise InputError(f"{self._table}: {self._variable} has a character that no key has.")
-        return key
-
-    def _hide(self, text: str) -> str:
-        return text.replace(self._key, "[key]") if self._key else text
 
     def _quote(self, response: httpx.Response) -> str:
         try:
@@ -147,19 +105,7 @@ class Endpoint:
             text = " ".join(str(error[part]) for part in ("code", "message") if error.get(part))
         except (ValueError, LookupError, TypeError, AttributeError):
             text = ""
-        return repr(" ".join(self._hide(text or response.text).split())[:300])
-
-
-def _retry_after(headers: httpx.Headers) -> float | None:
-    value = headers.get("Retry-After", "")
-    try:
-        seconds = float(value)
-    except ValueError:
-        try:
-            seconds = parsedate_to_datetime(value).timestamp() - time.time()
-        except (ValueError, OverflowError):
-            return None
-    return max(0.0, seconds)
+        return repr(" ".join(self.provider.hide(text or response.text).split())[:300])
 
 
 def _count(usage: Any, *names: str) -> int:

@@ -12,6 +12,7 @@ from rollyard.models.upstream import ModelSpec
 from rollyard.optimizer.run.endpoint import longest_reply
 from rollyard.optimizer.run.protocol import Estimate
 from rollyard.optimizer.run.shares import Price, Shares
+from rollyard.providers import DEFAULT_MAX_TOKENS
 
 CHARACTERS_PER_TOKEN = 4
 REPLY_TOKENS = 200
@@ -42,17 +43,19 @@ class Guess:
         return Price(
             usd=(job.budget.usd_per_rollout or 0) + (reading or 0),
             judge_calls="judge" in required_models(job.agent),
-            headroom=max((spec.cost(0, longest_reply(spec) or 0) or 0 for spec in used), default=0),
+            headroom=max(map(self._reservation, used), default=0),
         )
 
     @property
     def usd_per_call(self) -> float:
         """The least that is reserved for one call of the optimizer's."""
         spec = self._job.models.get("reflection")
-        if spec is None:
-            return 0.0
-        reading = round(CHARACTERS_PER_TOKEN * (self._text + INSTRUCTION_TOKENS))
-        return spec.cost(reading, longest_reply(spec) or 0) or 0.0
+        return self._reservation(spec) if spec else 0.0
+
+    def _reservation(self, spec: ModelSpec) -> float:
+        """A reservation counts a token for every byte."""
+        reading = round(CHARACTERS_PER_TOKEN * (self._text + self._task) + INSTRUCTION_TOKENS)
+        return spec.cost(reading, longest_reply(spec) or DEFAULT_MAX_TOKENS) or 0.0
 
     def search_rollouts(self, shares: Shares) -> int | None:
         return min(

@@ -76,19 +76,20 @@ class FinalTest:
         async for work, rollout in runner.stored(self.works, spans=True):
             self._keep(work, rollout)
 
-    def conclude(self, out: Path, plan: Plan, run_id: str, uses: int) -> tuple[Verdict, str]:
-        """Writes the gate's files, and returns the verdict with its explanation."""
+    def conclude(self, out: Path, plan: Plan, run_id: str, uses: int) -> Verdict:
+        """Writes the gate's files."""
         rows = [self._rows.get(id(work)) or self._row(work, None) for work in self.works]
         rows.sort(key=lambda row: row.arm)
         conclusion = conclude(out, plan, rows, run_id=run_id, test_uses=uses)
         verdict = Verdict(verdict=None, tasks=len(self._tasks), caveats=plan.caveats)
         if self.missing:
             fix = f"Raise {self.spent}" if self.spent else f"{self.cause}\nFix the cause"
-            verdict.reason = (
+            verdict.reason = verdict.explanation = (
                 f"No verdict: {self.missing:,} of {len(rows):,} test rollouts have no score. "
                 f"{fix}, then run the same command again to finish the test."
             )
-            return verdict, verdict.reason
+            return verdict
+        verdict.explanation = conclusion.explanation
         before, after = (self._batch(rows, arm) for arm in ARMS)
         then, now = before.rewards, after.rewards
         verdict.won = [id for id in then if now[id] > then[id]]
@@ -100,7 +101,7 @@ class FinalTest:
         else:
             verdict.reason = conclusion.explanation
             figures = {"baseline": before.mean, "best": after.mean}
-        return verdict.model_copy(update=figures), conclusion.explanation
+        return verdict.model_copy(update=figures)
 
     def _keep(self, work: Work, rollout: Rollout | None) -> None:
         self._rows[id(work)] = self._row(work, rollout)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sys
 import time
 from dataclasses import dataclass
 from typing import Self
@@ -67,8 +68,8 @@ class ModelCaller:
                 reply = await self._call(prompt)
             except CallError as error:
                 raise self._give_up(error) from None
-        self._failures, self._answered = 0, time.monotonic()
-        recorded = await self._held.journal.record(key, reply)
+            self._failures, self._answered = 0, time.monotonic()
+            recorded = await self._held.journal.record(key, reply)
         await self._settle(reply)
         return recorded
 
@@ -106,11 +107,11 @@ class ModelCaller:
                 charge.billed = error.may_be_billed
             await self._write_off(charge)
             raise
-        # A server that reports no usage is charged the most that the texts can have been.
-        reply.usd = self._spec.cost(
-            reply.tokens_in or most_tokens(prompt),
-            reply.tokens_out or min(most_tokens(reply.text), longest_reply(self._spec) or 2**31),
-        )
+        reply.usd = self._spec.cost(reply.tokens_in, reply.tokens_out)
+        if not reply.tokens_in:
+            # The server reports no usage, so charge the most that the texts can have been.
+            written = min(most_tokens(reply.text), longest_reply(self._spec) or sys.maxsize)
+            reply.usd = self._spec.cost(most_tokens(prompt), written)
         reply.charge_id = charge.id
         return reply
 
@@ -144,7 +145,9 @@ class ModelCaller:
     def _give_up(self, error: CallError) -> ModelFailed | RunFailed:
         self._failures += 1
         if error.status in (401, 403):
-            return outage("The model refuses its key", f"{error}. {self._endpoint.key_advice}")
+            return outage(
+                "The model refuses its key", f"{error}. {self._endpoint.provider.key_advice}"
+            )
         if error.status == 404:
             return outage("The model was not found", f"{error}. Check its base_url and model.")
         if error.status in (402, 429):

@@ -1,7 +1,6 @@
 """One optimization, from its start or from where it was left: search, final test, outputs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 from rollyard.client import AsyncClient
@@ -20,14 +19,6 @@ from rollyard.optimizer.run.pace import Pace
 from rollyard.optimizer.run.planning import Prepared
 from rollyard.optimizer.run.runner import Runner
 from rollyard.optimizer.run.searching import run_search
-
-
-@dataclass(frozen=True)
-class Ending:
-    """`explanation` is the gate's, as plain text."""
-
-    result: OptimizationResult
-    explanation: str
 
 
 class Optimization:
@@ -69,7 +60,9 @@ class Optimization:
             after=previous,
         )
 
-    async def run(self, run: Run, slots: int, show: Callable[[Progress], None]) -> Ending:
+    async def run(
+        self, run: Run, slots: int, show: Callable[[Progress], None]
+    ) -> OptimizationResult:
         if run.status == "finished":
             return await self._write_again(run)
         async with holding(self._client, run) as held:
@@ -90,29 +83,31 @@ class Optimization:
         await self._client.cancel(run_id=held.id, fence=held.fence)
         return await held.journal.record("search", ended)
 
-    async def _test(self, held: HeldRun, runner: Runner, ended: SearchEnded, run: Run) -> Ending:
+    async def _test(
+        self, held: HeldRun, runner: Runner, ended: SearchEnded, run: Run
+    ) -> OptimizationResult:
         test = self._final_test(ended.resources_id)
         await held.update(caps=self._prepared.shares.caps())
         unpaid = {work.key for work in test.works if not runner.knows(work)}
-        _enter(held, "final test", runner.history.distinct + len(unpaid))
+        _enter(held, "final test", held.run.ledger.rollouts + len(unpaid))
         minutes = self._job.budget.minutes
         await test.run(runner, None if minutes is None else 60 * minutes - held.seconds)
         await held.update()
         uses = await count_uses(self._client, run)
         if not test.missing:
             uses = await held.journal.choose("test_uses", lambda: uses)
-        verdict, explanation = test.conclude(self._out, _gate_plan(run), run.id, uses)
+        verdict = test.conclude(self._out, _gate_plan(run), run.id, uses)
         result = await self._result(held, ended, verdict, complete=not test.missing)
         write_outputs(self._out, result)
         if test.missing and not test.spent:
             await held.update(result=result.model_dump())
-            raise RunFailed(explanation)
+            raise RunFailed(verdict.explanation)
         if result.complete:
             held.journal.note("test", verdict)
         await held.finish(result.model_dump(), "finished" if result.complete else "stopped")
-        return Ending(result, explanation)
+        return result
 
-    async def _write_again(self, run: Run) -> Ending:
+    async def _write_again(self, run: Run) -> OptimizationResult:
         result = OptimizationResult.model_validate(run.result)
         result.best.files = result.seed.files = file_names(self._job.resources)
         reader = HeldRun(self._client, run)
@@ -120,9 +115,9 @@ class Optimization:
         test = self._final_test(result.best.resources_id)
         await test.recall(await Runner.open(reader))
         uses = await reader.journal.choose("test_uses", lambda: 1)
-        _, explanation = test.conclude(self._out, _gate_plan(run), run.id, uses)
+        test.conclude(self._out, _gate_plan(run), run.id, uses)
         write_outputs(self._out, result)
-        return Ending(result, explanation)
+        return result
 
     def _final_test(self, best_id: str) -> FinalTest:
         return FinalTest(self._job, self._prepared.splits.test, self._prepared.target, best_id)

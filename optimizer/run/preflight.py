@@ -20,7 +20,7 @@ async def check_endpoint(name: str, spec: ModelSpec) -> None:
         # A key may be allowed to chat and yet not to list models.
         narrow_key = any(word in str(error).lower() for word in ("scope", "permission"))
         if error.status == 401 and not narrow_key:
-            raise InputError(f"{error}. {endpoint.key_advice}") from None
+            raise InputError(f"{error}. {endpoint.provider.key_advice}") from None
     finally:
         await endpoint.close()
 

@@ -15,7 +15,7 @@ from rollyard.optimizer.run.errors import OutOfBudget
 from rollyard.optimizer.run.history import History
 from rollyard.optimizer.run.hold import HeldRun
 from rollyard.optimizer.run.outages import Outages
-from rollyard.optimizer.run.work import Work
+from rollyard.optimizer.run.work import Target, Work
 
 RERUNS = 2
 WAIT_SECONDS = 2.0
@@ -144,11 +144,18 @@ class Runner:
         if ended:
             self._held.wait("workers", "")
         elif seconds == WAIT_SECONDS:
-            targets = (flight.works[0].target for flight in flights.values())
-            demands = {(target.queue, target.agent_version) for target in targets}
-            reasons = [await why_unserved(client, *demand) for demand in demands]
-            self._held.wait("workers", " ".join(filter(None, reasons)))
+            targets = {f.works[0].target.route: f.works[0].target for f in flights.values()}
+            reasons = {await self._why_stuck(target) for target in targets.values()}
+            self._held.wait("workers", " ".join(sorted(filter(None, reasons))))
         return ended
+
+    async def _why_stuck(self, target: Target) -> str | None:
+        client = self._held.client
+        served = (await client.info()).models if target.pins else {}
+        for name, pin in target.pins.items():
+            if name not in served or served[name].fingerprint != pin:
+                return f"The server's model {name!r} has changed. Restore its --models to go on."
+        return await why_unserved(client, target.queue, target.agent_version)
 
     def _goes_again(self, flight: _Flight, rollout: Rollout) -> bool:
         work = flight.works[0]

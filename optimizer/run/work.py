@@ -27,6 +27,11 @@ class Target:
         models = dict(self.models), dict(self.fingerprints)
         return digest(self.queue, self.agent_version, models, self.timeout_seconds)
 
+    @cached_property
+    def pins(self) -> dict[str, str]:
+        """The fingerprints by the server's names for the models, not the agent's."""
+        return {self.models.get(name, name): pin for name, pin in self.fingerprints.items()}
+
 
 @dataclass(frozen=True)
 class Work:
@@ -55,6 +60,7 @@ class Work:
             queue=self.target.queue,
             agent_version=self.target.agent_version,
             models=dict(self.target.models),
+            model_fingerprints=self.target.pins,
             timeout_seconds=self.target.timeout_seconds,
             max_attempts=self.target.max_attempts,
             # Every candidate gets the same seed for a task and repeat, which pairs their noise.

@@ -29,7 +29,7 @@ def optimize(
     """
     from functools import partial
 
-    from rollyard.cli.optimize_text import print_ending, print_opening
+    from rollyard.cli.optimize_text import print_opening, print_result
     from rollyard.cli.progress import showing
     from rollyard.job import load_job
     from rollyard.launch.optimization import Options, run_optimization
@@ -40,6 +40,6 @@ def optimize(
     options = Options(out, server, workers, slots, fresh=fresh, dry_run=dry_run)
     with showing() as show:
         opened = partial(print_opening, dry_run=dry_run)
-        ending = run_until_stopped(run_optimization(loaded, options, opened, show))
-    if ending:
-        print_ending(ending, out)
+        result = run_until_stopped(run_optimization(loaded, options, opened, show))
+    if result:
+        print_result(result, out)

@@ -12,7 +12,6 @@ from rollyard.cli.progress import duration, plain
 from rollyard.files import shown
 from rollyard.launch.optimization import Opening
 from rollyard.models.optimization import OptimizationPlan, OptimizationResult, RoleEstimate
-from rollyard.optimizer.run.optimization import Ending
 
 DIFF_LINES = 40
 DIFF_COLUMNS = 300
@@ -55,8 +54,8 @@ def _plan(opening: Opening, dry_run: bool) -> Iterator[tuple[str, str]]:
     elif run:
         state = f"resumed after {run.ledger.rollouts:,} rollouts" if opening.resumed else "new"
         yield "run", f"{run.id}, {state}"
-    if not dry_run:
-        yield "dashboard", f"{opening.url}/"
+    if run and not dry_run:
+        yield "dashboard", f"{opening.url}/runs/{run.id}"
 
 
 def _budget(plan: OptimizationPlan) -> str:
@@ -82,17 +81,20 @@ def _usd(usd: float) -> str:
     return f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.4f}"
 
 
-def print_ending(ending: Ending, out: Path) -> None:
-    console, result = Console(), ending.result
+def print_result(result: OptimizationResult, out: Path) -> None:
+    console = Console()
     for line in _diff(result):
         _print(console, line, _STYLES.get(line[:1], ""))
-    _print(console, f"\n{ending.explanation.rstrip()}\n")
+    _print(console, f"\n{result.test.explanation.rstrip()}\n")
     _print(console, f"Stopped by: {result.stop_reason}. {_spent(result)}")
+    for key, label in (("proposals", "Proposals"), ("actions", "Steps")):
+        if (counts := result.search.get(key)) and isinstance(counts, dict):
+            _print(console, f"{label}: {', '.join(f'{n} {what}' for what, n in counts.items())}.")
     seed, best, test = result.seed.val, result.best.val, result.test
     if seed is not None and best is not None:
         _print(console, f"Validation: {seed:.3f} -> {best:.3f}")
     elif best is not None:
-        _print(console, f"Validation: {best:.3f}")
+        _print(console, f"Validation of the best: {best:.3f}")
     if test.gain is not None:
         _print(
             console,
@@ -100,7 +102,7 @@ def print_ending(ending: Ending, out: Path) -> None:
             f"({test.confidence:.0%} interval {test.low:+.3f} to {test.high:+.3f}): {test.verdict}",
             _VERDICTS.get(test.verdict or "", "bold yellow"),
         )
-    _print(console, f"Best texts: {shown(out / 'best')}  Result: {shown(out / 'result.json')}")
+    _print(console, f"Written to {shown(out)}: the texts in best/, result.json and report.html.")
 
 
 def _spent(result: OptimizationResult) -> str:

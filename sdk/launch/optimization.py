@@ -14,9 +14,10 @@ from rollyard.loop_thread import run_blocking
 from rollyard.models.events import Progress
 from rollyard.models.optimization import OptimizationPlan, OptimizationResult
 from rollyard.models.runs import Run
-from rollyard.optimizer.run.optimization import Ending, Optimization
+from rollyard.optimizer.run.optimization import Optimization
 from rollyard.optimizer.run.outputs import check_writable, default_out
 from rollyard.optimizer.run.planning import check_job, prepare
+from rollyard.pages.report import write_report
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ async def run_optimization(
     options: Options,
     opened: Callable[[Opening], None],
     show: Callable[[Progress], None],
-) -> Ending | None:
+) -> OptimizationResult | None:
     """None after a dry run."""
     check_job(job)
     splits = load_splits(job)
@@ -75,7 +76,9 @@ async def run_optimization(
         opened(Opening(prepared.plan, run, resumed, service.url, service.slots))
         if run is None or options.dry_run:
             return None
-        return await optimization.run(run, max(1, service.slots), show)
+        result = await optimization.run(run, max(1, service.slots), show)
+        await write_report(service.client, run.id, options.out / "report.html")
+        return result
 
 
 def optimize(
@@ -106,9 +109,9 @@ def optimize(
     def opened(opening: Opening) -> None:
         log.info("%s Dashboard: %s", opening.plan.power, opening.url)
 
-    ending = run_blocking(run_optimization(loaded, options, opened, relaying(progress)))
-    assert ending is not None
-    return ending.result
+    result = run_blocking(run_optimization(loaded, options, opened, relaying(progress)))
+    assert result is not None
+    return result
 
 
 def job_from_arguments(

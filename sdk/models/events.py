@@ -143,6 +143,7 @@ class Verdict(Payload):
     won: list[str] = Field([], description="The ids of the tasks that got better.")
     lost: list[str] = []
     caveats: list[str] = []
+    explanation: str = Field("", description="The gate's reasons, as plain text.")
 
 
 class Progress(Reply):

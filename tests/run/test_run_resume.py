@@ -1,0 +1,163 @@
+import asyncio
+import json
+import random
+import shutil
+import threading
+
+import pytest
+
+import rollyard
+from harness import guides
+from harness.chat_model import Refuse, chat_model
+from harness.optimizers import optimizers
+from rollyard.optimizer.run import hold
+from rollyard.optimizer.run.errors import RunFailed
+from rollyard.optimizer.run.holders import is_alive, new_holder
+
+
+def files(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def test_finished_run_rewrites_its_outputs_and_spends_nothing(yard):
+    with chat_model(guides.reflect) as model:
+        first = yard.optimize(guides.job(model))
+    written, spent = files(yard.out), yard.agent.count()
+    shutil.rmtree(yard.out)
+    # The model is gone and the budget is raised, but the test split has been seen.
+    assert yard.optimize(guides.job(model), {"budget.rollouts": 5000}) == first
+    assert files(yard.out) == written
+    assert yard.agent.count() == spent
+
+
+def test_fresh_starts_a_new_run_and_the_receipt_counts_the_test_splits_uses(yard):
+    job = guides.job(budget={"rollouts": 40})
+    first, second = yard.optimize(job), yard.optimize(job, fresh=True)
+    assert first.run_id != second.run_id == yard.optimize(job).run_id
+    assert json.loads((yard.out / "receipt.json").read_bytes())["test_uses"] == 2
+
+
+def test_resume_with_a_changed_job_names_the_difference(yard):
+    job = guides.job(budget={"rollouts": 40}, agent_version="1")
+    yard.optimize(job)
+    spent = yard.agent.count()
+    for key, value, words in [
+        ("data.val", guides.tasks("val", 9), "the tasks of data.val changed"),
+        ("data.test", guides.tasks("other", 8), "the tasks of data.test changed"),
+        ("resources.guide.text", "New.", "the seed text of resources.guide changed"),
+        ("agent_version", "2", "the agent's code or version changed"),
+        ("optimizer.minibatch", 3, "optimizer.minibatch was 2, and is now 3"),
+        ("gate.min_gain", 0.01, "gate.min_gain was 0.05, and is now 0.01"),
+        ("repeats", 2, "repeats was 1, and is now 2"),
+    ]:
+        with pytest.raises(rollyard.InputError) as refusal:
+            yard.optimize(job, {key: value})
+        assert str(refusal.value).splitlines()[1:-1] == [f"  - {words}"]
+        assert "--fresh" in str(refusal.value)
+    assert yard.agent.count() == spent
+
+
+def test_raised_budget_lets_an_unfinished_search_go_on(yard):
+    broken = True
+
+    def reflect(call):
+        return guides.reflect(call) if not broken or call.number < 1 else Refuse(401)
+
+    with chat_model(reflect) as model:
+        job = guides.job(model, train=64, topics=64, budget={"rollouts": 60})
+        with pytest.raises(RunFailed):
+            yard.optimize(job)
+        broken = False
+        result = yard.optimize(job, {"budget.rollouts": 120})
+    assert 60 < result.rollouts_used == yard.agent.count() <= 120
+    assert len(yard.client.runs().items) == 1
+
+
+def test_sigkill_at_20_random_moments_gives_the_result_of_an_unbroken_run(yard):
+    rng, lock = random.Random(0), threading.Lock()
+    fuse = None
+
+    def tick(*_):
+        nonlocal fuse
+        with lock:
+            fuse = fuse and fuse - 1
+            if fuse == 0:
+                fuse = None
+                threading.Timer(rng.uniform(0, 0.02), children.kill).start()
+
+    with chat_model(lambda call: tick() or guides.reflect(call)) as model, optimizers() as children:
+        job = guides.job(model, train=40, val=6, test=12, topics=40, budget={"rollouts": 260})
+        unbroken = yard.optimize(job, {"name": "unbroken"})
+        calls, asked = yard.agent.calls.copy(), len(model.calls)
+        yard.agent.calls.clear()
+        yard.agent.before = tick
+        for _ in range(20):
+            options = {"server": yard.service.url, "out": yard.out}
+            with lock:
+                children.start(job, **options)
+                fuse = rng.randint(1, 8)
+            assert children.wait() == -9
+        resumed = yard.optimize(job)
+
+    same = {"best", "stop_reason", "rollouts_used", "search"}
+    assert resumed.model_dump(include=same) == unbroken.model_dump(include=same)
+    assert unbroken.stop_reason == "budget.rollouts"
+    assert yard.agent.calls == calls
+    assert len(yard.events("reply", resumed.run_id)) == asked
+    assert resumed.usage["reflection"].tokens_in == unbroken.usage["reflection"].tokens_in
+    assert (resumed.test.gain, resumed.test.won) == (unbroken.test.gain, unbroken.test.won)
+
+
+def test_second_optimizer_is_refused_while_the_first_lives(yard):
+    refusals = []
+
+    def intrude(call):
+        if call.number == 0:
+            with pytest.raises(RunFailed, match="in progress in another process") as refusal:
+                yard.optimize(job)
+            refusals.append(refusal)
+        return guides.reflect(call)
+
+    with chat_model(intrude) as model:
+        job = guides.job(model, budget={"rollouts": 40})
+        assert yard.optimize(job).complete
+    assert refusals
+
+
+def test_optimizer_that_lost_its_hold_stops_and_writes_nothing_more(yard):
+    def usurp(call):
+        run = yard.run()
+        yard.client.hold_run(run.id, {"holder": "elsewhere:1:a", "replace": run.holder})
+        return guides.reflect(call)
+
+    with chat_model(usurp) as model, pytest.raises(RunFailed, match="taken over by elsewhere"):
+        yard.optimize(guides.job(model))
+    assert (yard.run().status, yard.run().holder) == ("running", "elsewhere:1:a")
+    assert not yard.events("reply")
+
+
+async def test_hold_is_renewed_and_one_from_another_machine_is_waited_out(embedded, monkeypatch):
+    monkeypatch.setattr(hold, "TICK_SECONDS", 0.02)
+    async with rollyard.AsyncClient(embedded.url) as client:
+        run = await hold.start_run(client, "job", "optimize", plan={}, caps=hold.Caps())
+        await client.hold_run(run.id, {"holder": "elsewhere:1:a", "seconds": 0.2})
+        async with hold.holding(client, run) as held:
+            assert held.fence == 2
+            renewals, renew = asyncio.Queue(), client.hold_run
+
+            async def spy(id, request):
+                renewals.put_nowait(await renew(id, request))
+
+            monkeypatch.setattr(client, "hold_run", spy)
+            monkeypatch.setattr(hold, "HOLD_SECONDS", 0.1)
+            assert (await renewals.get()).fence == 2
+        left = await client.run(run.id)
+    assert (left.status, left.holder) == ("stopped", None)
+
+
+def test_only_a_holder_on_this_machine_can_be_told_dead():
+    with new_holder() as holder:
+        assert is_alive(holder) is True
+    assert is_alive(holder) is False
+    assert is_alive("elsewhere:1:a") is None
+    assert is_alive("anything") is None
