@@ -180,5 +180,6 @@ def _read_result(path: Path, ending: str) -> Any:
     except (ValueError, RecursionError) as error:
         quoted = shorten(content.decode(errors="replace"), 200)
         raise InputError(
-            f'ROLLYARD_RESULT_FILE is not JSON ({error}): {quoted!r}. Write {{"reward": 1}}.{ending}'
+            f"ROLLYARD_RESULT_FILE is not JSON ({error}): {quoted!r}. "
+            f'Write something like {{"reward": 1}}.{ending}'
         ) from None

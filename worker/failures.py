@@ -53,7 +53,7 @@ def describe(error: BaseException) -> str:
         (_OUR_FOLDER, "<frozen importlib")
     ):
         frames = frames.tb_next
-    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip("\n")
 
 
 def seconds_to_wait(headers: Any) -> float | None:

@@ -14,7 +14,8 @@ log = logging.getLogger(__name__)
 
 _SCORING = re.compile(r"rollyard\.(reward$|score\.)")
 REFUSED = (413, 422)
-# Keeps a request quick, whatever the service would take.
+# Slots stand idle until their request is answered, so a large wave goes in several.
+BATCH_RESULTS = 100
 BATCH_BYTES = 4 * 1024 * 1024
 NO_REWARD = (
     "The agent's reward is None. Return a finite number or a result with a reward, or set "
@@ -37,8 +38,8 @@ class Outbox:
         self._under_way = 0
 
     @property
-    def ready(self) -> bool:
-        return bool(self._queue)
+    def waiting(self) -> int:
+        return len(self._queue)
 
     @property
     def unsettled(self) -> int:
@@ -55,7 +56,8 @@ class Outbox:
         """As many results as one request holds. Each must come back through `settle`."""
         batch = [self._queue.popleft()]
         room = min(BATCH_BYTES, limits.request_bytes - ENVELOPE_BYTES) - batch[0].size
-        while self._queue and not batch[0].alone and len(batch) < limits.rollouts_per_request:
+        most = min(BATCH_RESULTS, limits.rollouts_per_request)
+        while self._queue and not batch[0].alone and len(batch) < most:
             if self._queue[0].alone or self._queue[0].size > room:
                 break
             batch.append(self._queue.popleft())

@@ -13,7 +13,9 @@ from rollyard.agent import Result, Span
 MESSAGE_CHARS = 16_000
 # Room for what a claim wraps around a result.
 ENVELOPE_BYTES = 1024
-SMALLEST_SPAN_BYTES = 512
+# The server measures a span with the fields that we leave out.
+DEFAULTS_BYTES = 64
+SMALLEST_SPAN_BYTES = 448
 
 _RESULT_KEYS = [field.name for field in dataclasses.fields(Result)]
 
@@ -97,6 +99,7 @@ def encode(
 ) -> str:
     """One line of JSON. Spans are cut to the service's limits: they never cost the result."""
     room = limits["request_bytes"] - ENVELOPE_BYTES
+    span_bytes = limits["span_bytes"] - DEFAULTS_BYTES
     head = _encode_fields(fields, room, redact)
     records = [_record(span, redact) for span in spans]
     if len(records) <= limits["spans_per_attempt"]:
@@ -105,9 +108,9 @@ def encode(
         except Exception:
             pass
         else:
-            if len(whole) <= min(limits["span_bytes"], room - len(head)):
+            if len(whole) <= min(span_bytes, room - len(head)):
                 return f'{head[:-1]},"spans":{whole}}}'
-    fitted = _fit(records, limits["spans_per_attempt"], limits["span_bytes"], room - len(head))
+    fitted = _fit(records, limits["spans_per_attempt"], span_bytes, room - len(head))
     return f'{head[:-1]},"spans":[{",".join(fitted)}]}}'
 
 

@@ -7,6 +7,7 @@ out. So the supervisor drives this one, and SQL is the only record.
 import asyncio
 import logging
 import re
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -48,33 +49,37 @@ class RqWorker(SimpleWorker):
             worker_ttl=WORKER_TTL_SECONDS,
         )
         self._on_shutdown = on_shutdown
-        self._next_heartbeat = 0.0
+        self._commands: Any = connection.pubsub()  # type: ignore[no-untyped-call]
+        self._lock = threading.Lock()
         self._suspended = False
 
     @property
     def connection_timeout(self) -> int:
         return TIMEOUT_SECONDS
 
-    def handle_payload(self, message: dict[str, Any]) -> None:
-        if parse_payload(message).get("command") == "shutdown":
-            self._on_shutdown()
-
     def keep_alive(self) -> None:
-        if time.monotonic() < self._next_heartbeat:
-            return
-        self._next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
-        # A flush or a restart makes Redis forget us.
-        if not self.connection.hexists(self.key, "birth"):
-            self.connection.delete(self.key)
-            self.register_birth()  # type: ignore[no-untyped-call]
-        if self.pubsub_thread is None:
-            self.subscribe()  # type: ignore[no-untyped-call]
-        self.heartbeat()
-        self._suspended = bool(is_suspended(self.connection))
+        """Also reads commands. RQ has a thread for those, which can take a minute to stop."""
+        with self._lock:
+            # A flush or a restart makes Redis forget us.
+            if not self.connection.hexists(self.key, "birth"):
+                self.connection.delete(self.key)
+                self._commands.subscribe(self.pubsub_channel_name)
+                self.register_birth()  # type: ignore[no-untyped-call]
+            self.heartbeat()
+            self._suspended = bool(is_suspended(self.connection))
+            while message := self._commands.get_message():
+                # Anything but a command, such as the subscription's echo, fails to parse.
+                with suppress(ValueError, TypeError, AttributeError):
+                    if parse_payload(message).get("command") == "shutdown":
+                        self._on_shutdown()
+
+    def leave(self) -> None:
+        with self._lock:
+            self._commands.close()
+            self.register_death()  # type: ignore[no-untyped-call]
 
     def take(self, most: int) -> list[str]:
         """Performs up to `most` jobs, waiting a moment for the first. Returns their rollouts."""
-        self.keep_alive()
         if self._suspended:
             self.set_state(WorkerStatus.SUSPENDED)
             time.sleep(POP_SECONDS)
@@ -131,8 +136,6 @@ class RqFeed:
             )
         except ValueError:
             raise InputError("--rq is not a URL like redis://host:6379/0.") from None
-        # RQ would report an outage every two seconds; `take` does so once.
-        logging.getLogger("rq.worker").setLevel(logging.CRITICAL)
         self._queues, self._on_shutdown = queues, on_shutdown
         self._worker: RqWorker | None = None
         self._away = False
@@ -154,13 +157,15 @@ class RqFeed:
         return ids
 
     def _take(self, most: int) -> list[str]:
-        self._worker = self._worker or RqWorker(self._queues, self._redis, self._on_shutdown)
+        if self._worker is None:
+            worker = RqWorker(self._queues, self._redis, self._on_shutdown)
+            worker.keep_alive()
+            self._worker = worker
         return self._worker.take(most)
 
     async def keep_alive(self) -> None:
-        """`take` does this too, but is not called while every slot is full."""
         while True:
-            await asyncio.sleep(WORKER_TTL_SECONDS / 2)
+            await asyncio.sleep(HEARTBEAT_SECONDS)
             if self._worker:
                 with suppress(RedisError, OSError):
                     await asyncio.to_thread(self._worker.keep_alive)
@@ -168,5 +173,5 @@ class RqFeed:
     async def close(self) -> None:
         if self._worker:
             with suppress(RedisError, OSError):
-                await asyncio.to_thread(self._worker.teardown)
+                await asyncio.to_thread(self._worker.leave)
         self._redis.close()

@@ -6,7 +6,7 @@ import math
 import os
 import socket
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ from rollyard.backoff import backoff
 from rollyard.client import AsyncClient
 from rollyard.client.routes import new_id
 from rollyard.errors import (
+    Conflict,
     Forbidden,
     Invalid,
     NotFound,
@@ -42,6 +43,7 @@ ORDERS_SECONDS = 2.0
 # At a shutdown with the service away: how long to try for results, and for the rest.
 LAST_RESULTS_SECONDS = 60.0
 FAREWELL_SECONDS = 5.0
+RELEASES_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ class Supervisor:
                 loop.add_done_callback(self._loop_ended)
             try:
                 await self._until(lambda: self._stops or self._pool.error)
-                await self._wind_down(delivering=loops[1])
+                await self._wind_down(polling=loops[0], delivering=loops[1])
             finally:
                 for loop in loops:
                     loop.cancel()
@@ -110,7 +112,8 @@ class Supervisor:
         deadline, warned = time.monotonic() + self._settings.connect_seconds, False
         while not self._stops:
             try:
-                return await self._register(self._pulse)
+                await self._register(self._pulse)
+                return
             except Unavailable as error:
                 if time.monotonic() > deadline:
                     raise
@@ -135,14 +138,15 @@ class Supervisor:
     def _spare(self) -> int:
         if self._stops or self._pool.error:
             return 0
-        spare = self._pool.capacity - self._pool.busy - self._reserved
-        return min(spare, self._registration.limits.rollouts_per_request)
+        # A slot is free once its result is on its way, so results cannot pile up.
+        spare = self._pool.capacity - self._pool.busy - self._reserved - self._outbox.waiting
+        return max(0, min(spare, self._registration.limits.rollouts_per_request))
 
     async def _deliver(self) -> None:
         """Results never ride on a long poll: a refusal would be heard only when that ends."""
         failures = 0
         while True:
-            await self._until(lambda: self._outbox.ready)
+            await self._until(lambda: self._outbox.waiting)
             await self._until(lambda: not self._pool.busy, LINGER_SECONDS)
             batch = self._outbox.take(self._registration.limits)
             try:
@@ -239,6 +243,7 @@ class Supervisor:
         leases = [each for each in leases if each.resources_id in texts and each.id in self._held]
         if self._stops or self._pool.error:
             await self._release({lease.id: False for lease in leases})
+            self._held.difference_update(lease.id for lease in leases)
         else:
             self._pool.run((lease, texts[lease.resources_id]) for lease in leases)
 
@@ -263,26 +268,33 @@ class Supervisor:
                 self._held.discard(id)
                 self._pool.stop(id)
 
-    async def _wind_down(self, delivering: asyncio.Task[None]) -> None:
+    async def _wind_down(self, polling: asyncio.Task[None], delivering: asyncio.Task[None]) -> None:
         """Lets agents finish for a moment, hands back the rest at no cost, and leaves."""
+        log.info("Stopping, with %d attempts under way.", self._pool.busy)
         await self._patiently(lambda: not self._pool.busy, self._settings.grace_seconds)
+        # Or it would claim what we release. If it has just claimed something, leaving frees that.
+        polling.cancel()
+        await asyncio.wait([polling])
         unfinished = {id: self._pool.stop(id) for id in self._pool.wanted()}
-        await self._briefly(self._release(unfinished))
-        await self._patiently(
-            lambda: not self._outbox.unsettled or delivering.done(), LAST_RESULTS_SECONDS
-        )
+        releasing = asyncio.create_task(self._release(unfinished))
+        releasing.add_done_callback(self._loop_ended)
+        try:
+            await self._patiently(
+                lambda: not self._outbox.unsettled or delivering.done(), LAST_RESULTS_SECONDS
+            )
+            await self._patiently(releasing.done, FAREWELL_SECONDS)
+        finally:
+            releasing.cancel()
         if lost := self._outbox.unsettled:
             log.warning("%d results were not delivered, and will run again.", lost)
-        else:
-            await self._briefly(self._client.leave(self._id))
+        # Leaving refunds all that we still hold, so what did run must expire instead.
+        elif not any(started and id in self._held for id, started in unfinished.items()):
+            with suppress(TimeoutError, ServiceError):
+                await asyncio.wait_for(self._client.leave(self._id), FAREWELL_SECONDS)
 
     async def _patiently(self, condition: Callable[[], object], seconds: float) -> None:
         stops = max(self._stops, 1)
         await self._until(lambda: condition() or self._stops > stops, seconds)
-
-    async def _briefly(self, request: Awaitable[None]) -> None:
-        with suppress(TimeoutError, ServiceError):
-            await asyncio.wait_for(request, FAREWELL_SECONDS)
 
     async def _release(self, started: dict[str, bool]) -> None:
         pending = list(started.items())
@@ -291,7 +303,8 @@ class Supervisor:
             while pending:
                 id, has_started = pending.pop()
                 with suppress(ServiceError):
-                    await self._client.release(id, started=has_started)
-                self._held.discard(id)
+                    with suppress(Conflict, NotFound):
+                        await self._client.release(id, started=has_started)
+                    self._held.discard(id)
 
-        await asyncio.gather(*(release_some() for _ in range(8)))
+        await asyncio.gather(*(release_some() for _ in range(RELEASES_AT_ONCE)))

@@ -1,7 +1,6 @@
 """`rollyard worker`."""
 
 import logging
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -67,8 +66,10 @@ def worker(
     validate(NewWorker, described, "rollyard worker")
 
     logging.basicConfig(format="%(asctime)s %(message)s")
+    log = logging.getLogger("rollyard.worker")
+    log.setLevel(logging.INFO)
     running = Worker(program, settings, processes=processes, slots=slots, rq=rq)
     running.server.set_result(server)
     queues = ", ".join(settings.queues)
     ready = f"Serving {queues} with {running.slots} slots, as agent version {program.version}."
-    running.run(on_registered=lambda: print(ready, file=sys.stderr))
+    running.run(on_registered=lambda: log.info(ready))

@@ -1,0 +1,111 @@
+"""`--rq`: the same worker, fed by RQ."""
+
+import threading
+from collections import Counter
+
+import pytest
+import rq
+from redis import Redis
+from rq.command import send_shutdown_command
+from rq.serializers import JSONSerializer
+from rq.suspension import resume, suspend
+
+from harness.agents import await_notes, finish, write_agent
+from harness.processes import eventually
+from harness.protocol import queue, statuses
+from harness.workers import workers
+from rollyard import InputError, RollyardError
+from rollyard.models.delivery import JOB_FUNCTION, rq_queue
+from rollyard.worker import rq_job
+
+
+@pytest.fixture
+def cluster(start_service):
+    return start_service("cluster")
+
+
+@pytest.fixture
+def redis(cluster):
+    with Redis.from_url(cluster.redis_url) as connection:
+        yield connection
+
+
+def listed(redis):
+    return eventually(lambda: rq.Worker.all(connection=redis))[0]
+
+
+def test_rq_worker_fills_its_slots_and_leaves_nothing_in_redis(cluster, redis, spawn, tmp_path):
+    write_agent(tmp_path, "def run(task, ctx): note('started'); wait_for('go'); return 1")
+    ids = queue(cluster, 20)
+    options = ("--server", cluster.url, "--rq", cluster.redis_url, "--slots", 5)
+    worker = spawn("worker", "agent.py:run", *options, cwd=tmp_path)
+    await_notes(tmp_path / "started", 5)
+    assert cluster.client.queues()[0].running == 5
+    (tmp_path / "go").touch()
+    assert [statuses(each) for each in finish(cluster, ids)] == [["succeeded"]] * 20
+    seen = listed(redis)
+    assert seen.queue_names() == [rq_queue("default")]
+    assert seen.successful_job_count >= 20
+    send_shutdown_command(redis, seen.name)
+    assert worker.wait(60) == 0, worker.output()
+    assert not rq.Worker.all(connection=redis)
+    eventually(lambda: set(redis.keys("rq:*")) <= {b"rq:queues", seen.key.encode()})
+
+
+def test_rqs_own_timeout_does_not_cut_a_rollout_short(cluster, redis):
+    def agent(task, ctx):
+        threading.Event().wait(1.5)
+        return 1
+
+    ids = queue(cluster, timeout_seconds=600)
+    (key,) = eventually(lambda: redis.keys("rq:job:*"))
+    # One second stands for RQ's default of 180, which no test can wait for.
+    redis.hset(key, "timeout", 1)
+    with workers(cluster.url, agent, rq=cluster.redis_url):
+        assert statuses(finish(cluster, ids)[0]) == ["succeeded"]
+
+
+def test_rq_worker_runs_no_other_function(cluster, redis, tmp_path):
+    jobs = rq.Queue(rq_queue("default"), connection=redis, serializer=JSONSerializer)
+    with workers(cluster.url, lambda task, ctx: 1, rq=cluster.redis_url):
+        listed(redis)
+        jobs.enqueue("os.mkdir", str(tmp_path / "json"))
+        rq.Queue(jobs.name, connection=redis).enqueue("os.mkdir", str(tmp_path / "pickle"))
+        jobs.enqueue(JOB_FUNCTION, "not an id")
+        jobs.enqueue(JOB_FUNCTION, "no-such-rollout")
+        redis.rpush(jobs.key, "no job")
+        assert cluster.client.map([1])[0].reward == 1
+        eventually(lambda: not redis.keys("rq:job:*"))
+    assert not list(tmp_path.iterdir())
+
+
+def test_rq_worker_carries_on_when_redis_is_flushed_restarted_or_away(cluster, redis):
+    calls = []
+    with workers(cluster.url, lambda task, ctx: calls.append(task) or 1, 2, rq=cluster.redis_url):
+        faults = [redis.flushall, cluster.redis.restart, cluster.redis.kill, cluster.redis.start]
+        for number, fault in enumerate(faults):
+            ids = cluster.client.submit({"input": f"{number}.{n}"} for n in range(20))
+            fault()
+            assert {each.status for each in finish(cluster, ids)} == {"succeeded"}
+        assert listed(redis).queue_names() == [rq_queue("default")]
+    assert Counter(Counter(calls).values()) == {1: 80}
+
+
+def test_rq_suspend_pauses_the_worker(cluster, redis):
+    suspend(redis)
+    ids = queue(cluster)
+    with workers(cluster.url, lambda task, ctx: 1, rq=cluster.redis_url):
+        eventually(lambda: listed(redis).get_state() == "suspended")
+        assert cluster.client.rollout(ids[0]).status == "queued"
+        resume(redis)
+        finish(cluster, ids)
+
+
+def test_address_that_is_not_redis_is_refused():
+    with pytest.raises(InputError, match="--rq"), workers("", lambda *_: 1, rq="localhost"):
+        pass
+
+
+def test_job_says_what_to_do_under_a_stock_rq_worker():
+    with pytest.raises(RollyardError, match="rollyard worker AGENT --rq"):
+        rq_job.run("id")
