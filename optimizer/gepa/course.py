@@ -1,4 +1,7 @@
-"""How a screened candidate is scored on validation, and whether it takes the lead."""
+"""The validation tasks that a candidate races over, and what each part of a search costs.
+
+The constants were chosen on the problems in docs/search-performance.md.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -8,11 +11,8 @@ from rollyard.optimizer.gepa.comparison import Gap
 from rollyard.optimizer.gepa.sampling import validation_order
 from rollyard.optimizer.run.protocol import Setup
 
-SMALLEST_SLICE = 8
-LARGEST_SLICE = 12
+SLICE = 12
 WIDENINGS = 2
-AHEAD_ERRORS = 0.0
-BEHIND_ERRORS = 1.0
 MOST_FINALISTS = 3
 FINAL_SHARE = 0.2
 
@@ -27,21 +27,25 @@ class Course:
     tasks: list[Task]
     rungs: list[int]
     racing: bool
+    minibatch: int
     repeats: int
 
     @classmethod
-    def of(cls, setup: Setup) -> Self:
-        tasks = validation_order(setup)
-        if setup.settings.validation == "full":
-            return cls(tasks, [len(tasks)], False, setup.repeats)
-        first = max(SMALLEST_SLICE, min(LARGEST_SLICE, len(tasks) // 3))
+    def of(cls, setup: Setup, minibatch: int) -> Self:
+        tasks, racing = validation_order(setup), setup.settings.validation == "racing"
+        first = SLICE if racing else len(tasks)
         rungs = {min(len(tasks), first * 2**step) for step in range(WIDENINGS + 1)}
-        return cls(tasks, sorted(rungs), True, setup.repeats)
+        return cls(tasks, sorted(rungs), racing, minibatch, setup.repeats)
 
     @property
     def shared(self) -> list[Task]:
         """The tasks that every member of the pool is scored on."""
         return self.tasks[: self.rungs[0]]
+
+    @property
+    def screen_cost(self) -> int:
+        """A parent and its child, on a minibatch."""
+        return 2 * self.minibatch * self.repeats
 
     @property
     def entry_cost(self) -> int:
@@ -51,13 +55,24 @@ class Course:
     def full_cost(self) -> int:
         return len(self.tasks) * self.repeats
 
+    @property
+    def usual_cost(self) -> float:
+        """Of one proposal, if half of them pass the screen."""
+        return self.screen_cost + self.entry_cost / 2
+
+    @property
+    def least_cost(self) -> int:
+        """The seed, and one proposal that wins."""
+        return self.entry_cost + self.screen_cost + self.full_cost
+
     def finalists(self, budget: int | None) -> int:
         """How many the final can score in full, with fresh repeats, on its share of the budget."""
         if not self.racing and self.repeats == 1:
             return 1
         if budget is None:
             return MOST_FINALISTS
-        return max(1, min(MOST_FINALISTS, int(FINAL_SHARE * budget) // self.full_cost))
+        share = min(int(FINAL_SHARE * budget), budget - self.least_cost - self.entry_cost)
+        return max(1, min(MOST_FINALISTS, share // self.full_cost))
 
     def final_cost(self, budget: int | None) -> int:
         """The rollouts to hold back. A lone finalist needs only the tasks that it lacks."""
@@ -65,8 +80,8 @@ class Course:
         return finalists * self.full_cost if finalists > 1 else self.full_cost - self.entry_cost
 
     def is_open(self, gap: Gap) -> bool:
-        """Whether more tasks could well change the order."""
-        return -BEHIND_ERRORS * gap.error < gap.mean < AHEAD_ERRORS * gap.error
+        """Behind, but by less than a standard error. Being ahead is enough, after the screen."""
+        return -gap.error < gap.mean < 0
 
     def wins(self, gap: Gap) -> bool:
         """A slice is too small to show most gains, so there a tie goes to the better on train."""

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from rollyard.datasets import Task
 from rollyard.optimizer.gepa import comparison
-from rollyard.optimizer.gepa.course import SMALLEST_SLICE
 from rollyard.optimizer.gepa.proposal import Workshop
 from rollyard.optimizer.gepa.together import together
 from rollyard.optimizer.run.errors import RunFailed
 from rollyard.optimizer.run.protocol import Batch
+
+NOISE_PROBES = 8
 
 
 def choose_finalists(shop: Workshop) -> list[int]:
@@ -44,7 +45,7 @@ async def run_final(shop: Workshop, finalists: Sequence[int]) -> None:
 async def _is_noisy(shop: Workshop, number: int) -> bool:
     if shop.setup.repeats > 1:
         return True
-    tasks = shop.course.tasks[:SMALLEST_SLICE]
+    tasks = shop.course.tasks[:NOISE_PROBES]
     first = await _score(shop, number, tasks, fresh=False)
     return first.rewards != (await _score(shop, number, tasks, fresh=True)).rewards
 

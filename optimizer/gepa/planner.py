@@ -12,8 +12,9 @@ from rollyard.optimizer.reflection.rejection import Rejected
 from rollyard.optimizer.run.protocol import Setup
 
 OVERTAKEN = "overtaken"
+# Once this many of the leader's children have failed, a share of the parents are Pareto draws.
 PATIENCE = 8
-EXPLORE = 0.5
+PARETO_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class Planner:
         follow = settings.selector == "best"
         if settings.selector == "auto" and settings.validation == "racing":
             stalled = sum(1 for _ in self._pool.children(leader)) >= PATIENCE
-            follow = not stalled or rng.random() >= EXPLORE
+            follow = not stalled or rng.random() >= PARETO_SHARE
         if follow:
             return leader
         frontier = self._pool.frontier()

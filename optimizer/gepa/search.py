@@ -22,8 +22,8 @@ from rollyard.optimizer.run.errors import OutOfBudget, RunFailed
 from rollyard.optimizer.run.protocol import Estimate, Outcome, Session, Setup
 
 FEWEST_GENERATIONS = 16
+# A proposal spends most of its life waiting for the proposer, or for its batch's slowest rollout.
 OVERBOOKING = 3
-PASS_RATE = 0.5
 
 
 class Gepa:
@@ -31,8 +31,8 @@ class Gepa:
         if not setup.editable:
             raise InputError("resources: there is nothing to improve. Add one that is not frozen.")
         self._setup = setup
-        self._course = Course.of(setup)
         self._minibatches = Minibatches(setup)
+        self._course = Course.of(setup, self._minibatches.size)
         self._proposer = make_proposer(setup)
 
     def estimate(self) -> Estimate:
@@ -41,11 +41,11 @@ class Gepa:
         calls *= isinstance(self._proposer, Reflection)
         validation = f"racing from {course.rungs[0]} of" if len(course.rungs) > 1 else "all"
         return Estimate(
-            least_rollouts=course.entry_cost + course.full_cost + self._screen_cost,
+            least_rollouts=course.least_cost,
             least_model_calls=calls,
-            model_calls_per_rollout=calls / self._usual_cost,
-            records_per_call=self._screen_cost // 2,
-            summary=f"GEPA, proposer {settings.proposer}, minibatch {self._minibatches.size}, "
+            model_calls_per_rollout=calls / course.usual_cost,
+            records_per_call=course.minibatch * course.repeats,
+            summary=f"GEPA, proposer {settings.proposer}, minibatch {course.minibatch}, "
             f"{validation} {len(course.tasks)} validation tasks",
             sources=self._proposer.sources,
         )
@@ -54,8 +54,9 @@ class Gepa:
         """Enough to fill the slots, but not so many that the budget goes on a few generations."""
         if self._setup.settings.in_flight:
             return self._setup.settings.in_flight
-        filling = math.ceil(OVERBOOKING * slots / (self._screen_cost / 2))
-        affordable = filling if budget is None else budget / self._usual_cost / FEWEST_GENERATIONS
+        course = self._course
+        filling = math.ceil(OVERBOOKING * slots / (course.minibatch * course.repeats))
+        affordable = filling if budget is None else budget / course.usual_cost / FEWEST_GENERATIONS
         return max(1, min(filling, slots, int(affordable)))
 
     async def run(self, session: Session) -> Outcome:
@@ -84,14 +85,6 @@ class Gepa:
             _details(explorer.outcomes, pool, in_flight),
             seed_val=seed.val if len(seed.val_scores) == len(pool.leader.val_scores) else None,
         )
-
-    @property
-    def _screen_cost(self) -> int:
-        return 2 * self._minibatches.size * self._setup.repeats
-
-    @property
-    def _usual_cost(self) -> float:
-        return self._screen_cost + PASS_RATE * self._course.entry_cost
 
     async def _score_seed(self, session: Session, pool: Pool) -> None:
         session.progress.say("scoring the seed")
@@ -175,8 +168,7 @@ class _Explorer:
     async def _start(self, draft: Draft) -> None:
         """Sets aside all that a proposal needs to join the pool, so none is cut off halfway."""
         shop, plan = self._shop, draft.plan
-        screens = 2 * shop.minibatches.size if plan.action == "reflect" else 0
-        cost = screens * shop.setup.repeats + shop.course.entry_cost
+        cost = shop.course.entry_cost + shop.course.screen_cost * (plan.action == "reflect")
         allowance = await self._session.budget.reserve(str(plan.number), cost, keep=shop.keep)
         if draft.texts:
             shop.pool.claim(plan.number, draft.texts)

@@ -1,5 +1,6 @@
 """The proposed text, or the JSON object, in a model's reply."""
 
+import contextlib
 import json
 import re
 from dataclasses import dataclass
@@ -97,7 +98,10 @@ def _after_thinking(reply: str) -> str:
     # Some chat templates put the opening tag in the prompt, so only the closing one comes back.
     closed = re.search(r"^</think>[ \t]*$", reply, re.MULTILINE)
     if closed and "<think>" not in reply[: closed.start()]:
-        return reply[closed.end() :]
+        # Inside an open fence, the tag is part of the proposed text.
+        with contextlib.suppress(Rejected):
+            _blocks(reply[: closed.start()].split("\n"))
+            return reply[closed.end() :]
     return reply
 
 

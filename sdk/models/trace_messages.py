@@ -10,6 +10,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+_TEXT = ("text", "input_text", "output_text")
+_TOOL_CALL = ("tool_call", "tool_use")
+_TOOL_RESULT = ("tool_call_response", "tool_result")
+_MEDIA = ("blob", "file", "uri", "image", "image_url", "audio", "document")
+
 
 @dataclass(frozen=True)
 class ToolCall:
@@ -90,11 +95,15 @@ def _message(item: Any, role: str) -> Message:
         return Message(role, as_text(item))
     body = item.get("parts") or _decoded(item.get("content")) or _numbered(item, "contents")
     asked = _objects(_decoded(item.get("tool_calls"))) or _numbered(item, "tool_calls")
-    asked += [part for part in _objects(body) if part.get("type") in ("tool_call", "tool_use")]
-    if "parts" not in item and not all("type" in part for part in _objects(body)):
-        # A reply that happens to be a JSON list of objects is text, not a list of parts.
-        body = as_text(item.get("content")) or body
+    asked += [part for part in _objects(body) if part.get("type") in _TOOL_CALL]
+    if isinstance(text := item.get("content"), str) and not any(map(_is_part, _objects(body))):
+        # A reply that happens to be a JSON list is text, not a list of parts.
+        body = text
     return Message(as_text(item.get("role")) or role, _content(body), tuple(map(_asked, asked)))
+
+
+def _is_part(part: dict[str, Any]) -> bool:
+    return part.get("type") in (*_TEXT, *_TOOL_RESULT, *_TOOL_CALL, *_MEDIA)
 
 
 def _objects(value: Any) -> list[dict[str, Any]]:
@@ -110,16 +119,14 @@ def _content(body: Any) -> str:
 def _part(part: Any) -> str:
     if not isinstance(part, dict):
         return as_text(part)
-    match part.get("type", "text"):
-        case "text" | "input_text" | "output_text":
-            return as_text(part.get("content", part.get("text")))
-        case "tool_call_response" | "tool_result":
-            return as_text(part.get("response", part.get("result", part.get("content"))))
-        case "tool_call" | "tool_use" | "reasoning" | "thinking":
-            return ""
-        case "blob" | "file" | "uri" | "image" | "image_url" | "audio" | "document" as kind:
-            return f"[{kind}]"
-    return as_text(part)
+    kind = part.get("type", "text")
+    if kind in _TEXT:
+        return as_text(part.get("content", part.get("text")))
+    if kind in _TOOL_RESULT:
+        return as_text(part.get("response", part.get("result", part.get("content"))))
+    if kind in _MEDIA:
+        return f"[{kind}]"
+    return "" if kind in (*_TOOL_CALL, "reasoning", "thinking") else as_text(part)
 
 
 def _asked(call: dict[str, Any]) -> ToolCall:

@@ -1,0 +1,238 @@
+"""The search on a scripted problem, with the real journal and budget and a simulated clock."""
+
+import itertools
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness import facts
+from harness.facts import Search, setup
+from rollyard.optimizer.gepa.plans import Plan
+from rollyard.optimizer.gepa.search import Gepa
+from rollyard.optimizer.run.errors import OutOfBudget, RunFailed
+
+TWO = {"a": "A:\n", "b": "B:\n"}
+REWRITE = "harness.facts:rewrite"
+
+
+def true_score(problem, texts):
+    return sum(facts.knows(texts, task, 0) for task in problem.val) / len(problem.val)
+
+
+def reflecting(replies, text="Answer {question}", budget=400, **options):
+    replies = iter(replies)
+    problem = setup({"guide": text}, proposer="reflection", **options)
+    return Search(problem, budget, reply=lambda prompt: next(replies))
+
+
+@pytest.mark.parametrize("validation", ["racing", "full"])
+def test_winner_improves_and_is_scored_on_all_of_validation(validation):
+    problem = setup(validation=validation)
+    best = Search(problem).outcome.best
+    assert best.val == true_score(problem, best.texts) > 0
+
+
+def test_full_validation_scores_every_member_in_full_and_the_best_mean_wins():
+    search = Search(setup(TWO, validation="full"), 800)
+    kept = [each for each in search.candidates.values() if each.status == "kept"]
+    assert {len(each.val_scores) for each in kept} == {40}
+    assert search.outcome.best.number == max(kept, key=lambda each: each.val).number
+    assert search.outcome.seed_val == 0
+
+
+def test_racing_gets_further_on_the_same_budget():
+    racing, full = (Search(setup(validation=each)).outcome for each in ("racing", "full"))
+    assert racing.best.val > 1.5 * full.best.val
+
+
+def test_close_race_is_widened_and_a_clear_one_is_not():
+    assert Search(setup(), 800).paid(phase="race") == 0
+    search = Search(setup(), 800, facts.noisy)
+    assert search.paid(phase="race") > 0
+    assert {len(each.val_scores) for each in search.candidates.values()} >= {12, 24}
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        ("Answer briefly.", "placeholders: the text lost {question}"),
+        ("Answer {question} from {context}", "placeholders: the text invented {context}"),
+    ],
+)
+def test_proposal_that_loses_or_invents_a_placeholder_costs_no_rollouts(reply, reason):
+    search = reflecting(itertools.repeat(reply))
+    assert (search.candidates[1].status, search.candidates[1].reason) == ("rejected", reason)
+    assert len({key[0] for key in search.stored.rewards}) == 1
+    assert reason.partition(": ")[2] in search.prompts[1]
+
+
+def test_proposer_that_echoes_its_parent_stops_promptly():
+    search = reflecting(itertools.repeat("```\nAnswer {question}\n```"), budget=100_000)
+    assert (search.outcome.stop_reason, search.counts) == ("no_usable_proposals", {"known": 10})
+
+
+def test_every_task_perfect_stops_promptly():
+    search = Search(setup(in_flight=4), 100_000, lambda *_: 1.0)
+    assert search.outcome.stop_reason == "perfect"
+    assert set(search.counts) == {"perfect"} and search.paid() <= 80
+
+
+def test_rewards_above_one_are_not_taken_for_perfect():
+    search = Search(setup(), agent=lambda *given: 3 + 7 * facts.knows(*given))
+    assert search.outcome.best.val > 3
+
+
+def test_oversize_candidates_cost_no_rollouts():
+    texts = ("x" * 500 * n + f" f{n}" for n in itertools.count(1))
+    problem = setup({"guide": "x"}, proposer="reflection", max_chars=2000)
+    search = Search(
+        problem, agent=lambda t, *_: len(t["guide"]) / 9999, reply=lambda _: next(texts)
+    )
+    assert search.counts == {"kept": 3, "too_long": 10}
+    assert (
+        max(len(search.stored.resources[key[0]]["guide"]) for key in search.stored.rewards) < 2000
+    )
+
+
+def test_text_that_lost_once_is_not_run_again_and_the_model_is_told():
+    search = reflecting(itertools.repeat("Guess {question}"))
+    assert search.counts == {"no_gain": 1, "known": 10}
+    assert 'It added "Guess {question}": it did no better' in search.prompts[1]
+
+
+def test_resources_take_turns_and_a_frozen_one_never_changes():
+    search = Search(setup(TWO | {"c": "C:\n"}, frozen=["c"], merges=0))
+    assert [plan.names for plan in search.journal.all(Plan)[:4]] == [["a"], ["b"], ["a"], ["b"]]
+    assert {texts["c"] for texts in search.stored.resources.values()} == {"C:\n"}
+    together = Search(setup(TWO, change="all"))
+    assert ["a", "b"] in [each.changed for each in together.candidates.values()]
+
+
+def test_merges_join_two_lineages_up_to_the_cap_and_are_never_tried_twice():
+    search = Search(setup(TWO, validation="full", in_flight=4, merges=2, proposer=REWRITE), 2000)
+    plans = [plan for plan in search.journal.all(Plan) if plan.action == "merge"]
+    joined = [search.candidates[plan.number] for plan in plans]
+    assert sum(each.status == "kept" for each in joined) == 2
+    assert len({plan.resources_id for plan in plans}) == len(plans)
+    assert all(joined[0].val > search.candidates[parent].val for parent in joined[0].parents)
+
+
+def test_proposals_do_not_wait_for_a_slow_one():
+    search = Search(setup(in_flight=3), latency=lambda n: 10_000 if n == 13 else 1, until=5000)
+    assert 1 not in search.candidates and len(search.candidates) > 10
+
+
+def test_edits_made_side_by_side_add_up():
+    carried, alone = (Search(setup(in_flight=6, merges=merges)) for merges in (5, 0))
+    assert carried.outcome.best.val > alone.outcome.best.val
+    assert carried.seconds < Search(setup()).seconds
+
+
+def test_rewrite_of_an_overtaken_leader_is_not_validated():
+    search = Search(setup(in_flight=6, proposer=REWRITE))
+    late = [n for n, each in search.candidates.items() if "outdated" in (each.reason or "")]
+    assert late and not any(search.paid(phase="val", candidate=number) for number in late)
+
+
+@pytest.mark.parametrize(
+    ("selector", "others"), [("best", False), ("auto", True), ("pareto", True)]
+)
+def test_stalled_leader_gives_way_to_the_frontier(selector, others):
+    def agent(texts, task, repeat):
+        """Only the last two facts count, so no candidate is better than another for long."""
+        return float(task.row["fact"] in texts["guide"].split()[-2:])
+
+    search = Search(setup(selector=selector, val=8), 1500, agent)
+    assert any(not plan.follows_leader for plan in search.journal.all(Plan) if plan.names) == others
+
+
+def test_lucky_scores_do_not_count_in_the_final():
+    def agent(texts, task, repeat):
+        lucky = repeat == 0 and texts["guide"] != "Facts:\n"
+        return 0.9 if lucky else 0.5 - 0.1 * (texts["guide"] != "Facts:\n")
+
+    outcome = Search(setup(), 1000, agent).outcome
+    assert (outcome.best.number, outcome.best.val) == (0, 0.5)
+
+
+def test_steady_agent_does_not_pay_for_fresh_repeats():
+    search = Search(setup(), 1000)
+    assert 0 < sum(key[3] > 0 for key in search.stored.rewards) <= 8
+
+
+def test_candidate_with_an_errored_task_cannot_win():
+    def agent(texts, task, repeat):
+        errors = task.id.startswith("v") and "f7" in texts["guide"].split() and task.id < "v2"
+        return None if errors else facts.knows(texts, task, repeat)
+
+    search = Search(setup(), 1500, agent)
+    assert search.counts["incomplete"] and "f7" not in search.outcome.best.texts["guide"].split()
+    assert search.outcome.best.val > 0
+
+
+def test_seed_with_an_errored_task_fails_the_run_with_the_cause():
+    with pytest.raises(RunFailed, match="The worker was lost"):
+        Search(setup(validation="full"), agent=lambda _, task, r: None if task.id == "v3" else 0)
+
+
+def test_running_out_of_model_calls_still_ends_with_the_final():
+    def replies():
+        yield " ".join(f"f{n}" for n in range(30))
+        raise OutOfBudget("model_calls")
+
+    outcome = reflecting(replies(), "Facts").outcome
+    assert (outcome.stop_reason, outcome.best.val) == ("budget.model_calls", 0.75)
+
+
+searches = st.fixed_dictionaries(
+    {
+        "texts": st.sampled_from([None, TWO]),
+        "validation": st.sampled_from(["racing", "full"]),
+        "selector": st.sampled_from(["auto", "pareto"]),
+        "val": st.sampled_from([1, 20, 40]),
+        "repeats": st.integers(1, 2),
+        "seed": st.integers(0, 99),
+    }
+)
+
+
+@settings(max_examples=30)
+@given(searches, st.integers(1, 8), st.integers(0, 700))
+def test_any_budget_from_the_least_up_is_kept_and_pays_for_the_final(options, in_flight, extra):
+    problem = setup(in_flight=in_flight, **options)
+    budget = Gepa(problem).estimate().least_rollouts + extra
+    search = Search(problem, budget, facts.noisy)
+    assert len(search.stored.rewards) <= budget and search.counts
+    assert search.outcome.details["val_tasks"] == options["val"]
+
+
+def broken(problem, budget, moments):
+    """Cut off again and again. Each time, what was not yet written is lost."""
+    store = None
+    for moment in [*moments, None]:
+        search = Search(problem, budget, facts.noisy, until=moment, store=store)
+        store = search.stored
+    return search
+
+
+moments = st.lists(st.floats(0.5, 90), min_size=1, max_size=12)
+
+
+@settings(max_examples=15)
+@given(searches, moments)
+def test_one_in_flight_resumes_to_the_very_same_run(options, moments):
+    problem = setup(**options)
+    whole, resumed = Search(problem, 700, facts.noisy), broken(problem, 700, moments)
+    assert resumed.outcome == whole.outcome
+    assert resumed.stored.rewards == whole.stored.rewards
+    assert resumed.journal.all(Plan) == whole.journal.all(Plan)
+
+
+@settings(max_examples=10)
+@given(searches, moments)
+def test_many_in_flight_resume_within_the_budget_and_end_every_proposal(options, moments):
+    search = broken(setup(in_flight=6, **options), 700, moments)
+    assert len(search.stored.rewards) <= 700
+    assert sum(search.counts.values()) == len(search.journal.all(Plan))
+    assert search.outcome.details["val_tasks"] == options["val"]

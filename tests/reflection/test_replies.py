@@ -1,0 +1,100 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rollyard.optimizer.reflection.rejection import Rejected
+from rollyard.optimizer.reflection.replies import extract_json, extract_text, fenced
+
+NESTED = 'Answer as:\n```json\n{"a": 1}\n```\nNothing else.'
+BARE_NESTED = "Answer as:\n```\nyes\n```\nNothing else."
+TAGS = "Reason inside <think> and\n</think>\nthen answer."
+
+
+@pytest.mark.parametrize(
+    ("content", "finish_reason", "reason"),
+    [
+        ("<think>Perhaps\n```\nA draft.\n```\nor", "stop", "cut_off"),
+        ("Here:\n```\nBe brief, and", "stop", "cut_off"),
+        ("```markdown\nAnswer as:\n```json\n{}\n```\nand", "stop", "cut_off"),
+        ("```\nBe brief.\n```", "length", "cut_off"),
+        ("Be brief.", "max_tokens", "cut_off"),
+        ("", "stop", "empty"),
+        (None, "stop", "empty"),
+        ("<think>Nothing to add.</think>\n", "stop", "empty"),
+        ("```\n\n```", "stop", "empty"),
+    ],
+)
+def test_unfinished_or_empty_reply_is_not_adopted(content, finish_reason, reason):
+    with pytest.raises(Rejected) as rejection:
+        extract_text(content, finish_reason)
+    assert rejection.value.reason == reason
+
+
+@pytest.mark.parametrize(
+    ("content", "text"),
+    [
+        ("```markdown\nBe brief.\n```", "Be brief."),
+        (f"```\n{NESTED}\n```", NESTED),
+        (f"Sure.\n\n```markdown\n{NESTED}\n```\nGood luck!", NESTED),
+        (f"```\n{BARE_NESTED}\n```", BARE_NESTED),
+        (f"Sure.\n```text\n{BARE_NESTED}\n```", BARE_NESTED),
+        (f"Sure.\n````\n{BARE_NESTED}\n````\nLike:\n```\nno\n```", BARE_NESTED),
+        ("<think>Try\n```\nA draft.\n```\nNo.</think>\n```\nBe brief.\n```", "Be brief."),
+        ("<think>Try\n```\nAn open draft</think>Be brief.", "Be brief."),
+        ("Try\n```\nA draft.\n```\n</think>\n\nBe brief.", "Be brief."),
+        ("Here:\r\n```\r\nBe brief.\r\n\r\nBe kind.\r\n```\r\n", "Be brief.\n\nBe kind."),
+        ("Before:\n```\nOld.\n```\nAfter:\n```\nBe brief.\n```", "Be brief."),
+        ('```\nBe brief.\n```\nIt gives:\n```json\n{"a": 1}\n```', "Be brief."),
+        ('Here:\n```json\n{"tools": []}\n```', '{"tools": []}'),
+        (f"```\n{TAGS}\n```", TAGS),
+        ("```Be brief.```", "Be brief."),
+        ("The new text: ```\nBe brief.```", "Be brief."),
+        ("~~~\nBe brief.\n~~~", "Be brief."),
+        ("Rules\n~~~~~\nBe brief.", "Rules\n~~~~~\nBe brief."),
+        ("  Be brief.\n", "Be brief."),
+    ],
+)
+def test_exactly_the_final_text_is_taken(content, text):
+    assert extract_text(content, "stop") == text
+
+
+def test_bare_reply_that_kept_its_parents_code_block_is_taken_whole():
+    reply = f"Be brief. {NESTED}"
+    assert extract_text(reply, "stop", current=NESTED) == reply
+
+
+lines = st.sampled_from(
+    ["```", "````", "```json", "~~~", "<think>", "</think>", "a", "", " b", "c```"]
+)
+
+
+@given(st.lists(lines, max_size=8).map(lambda each: "\n".join(["start", *each, "end"])))
+def test_any_text_in_the_fence_that_we_ask_for_comes_back_whole(text):
+    assert extract_text(f"Here it is.\n{fenced(text)}", "stop", current=text) == text
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"edits": [{"op": "append"}]}',
+        '<think>{"edits": []}</think>For {name}:\n```json\n{"edits": [{"op": "append"}]}\n```',
+        'Not {"edits": 1}, but {"edits": [{"op": "append"}]}, and never {}.',
+    ],
+)
+def test_last_json_object_is_taken(content):
+    assert extract_json(content) == {"edits": [{"op": "append"}]}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "No edits.",
+        '{"edits": [{"op": "append"}, ',
+        '{"why": oops, "edits": [{"op": "x"}]}',
+        '{"a":' * 9999,
+    ],
+    ids=["none", "open", "broken", "deep"],
+)
+def test_part_of_a_broken_object_is_not_taken_for_the_whole(content):
+    with pytest.raises(Rejected, match="no complete JSON object"):
+        extract_json(content)
