@@ -10,7 +10,7 @@ from rollyard.job import Job
 from rollyard.job.agent import PromptAgent, required_models
 from rollyard.job.experiment import Arm
 from rollyard.job.resources import local_texts, resolve_resources
-from rollyard.job.validation import validate
+from rollyard.job.validation import suggestion, validate
 from rollyard.models.encoding import digest, resources_id
 from rollyard.models.service import Upstream
 from rollyard.models.upstream import ModelSpec
@@ -97,15 +97,12 @@ class Design:
         for name, arm in self.arms.items():
             local_texts(job.resources | arm.resources, job.folder)
             # A misspelt override would be paid for, and found to make no difference.
-            unknown = [
-                each for each in arm.resources if job.resources and each not in job.resources
-            ]
-            if unknown:
-                raise InputError(
-                    f"{job.source}: arms.{name} changes the resource {unknown[0]!r}, but the job's "
-                    f"are {listing(job.resources, len(job.resources))}. Correct the name, or add "
-                    f'{unknown[0]} = {{ text = "" }} under [resources].'
-                )
+            for added in arm.resources.keys() - job.resources.keys():
+                if meant := suggestion(added, job.resources.keys() - arm.resources.keys()):
+                    raise InputError(
+                        f"{job.source}: arms.{name} adds the resource {added!r}. Is {meant!r} "
+                        f'meant? If not, add {added} = {{ text = "" }} under [resources].'
+                    )
 
     def check_place(self, *, remote: bool) -> None:
         """Refuses what only local workers, or only a server's, can do."""

@@ -1,9 +1,11 @@
 """`per_task.csv`: rows from rollouts, and the file written and read."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rollyard.datasets import Row as TableRow
 from rollyard.datasets import Table, Task, numbers, read_table
 from rollyard.errors import InputError
 from rollyard.files import unguard, write_csv
@@ -113,50 +115,57 @@ def plan_hash_of(table: Table) -> str | None:
 def read_rows(table: Table, scores: Collection[str] = ()) -> list[Row]:
     """Of the named scores and measurements, only `scores` are read."""
     table.require(*scores, fix="A guardrail needs it. Correct the plan, or add the column.")
-    texts = ("arm", "split", "task_id", "cluster", "category", "checkpoint", "resources_id")
-    values = {column: _numbers(table, column) for column in ("reward", "repeat", "weight", *scores)}
-    rows = []
-    for at, (source, status, *names) in enumerate(
-        zip(table.rows, _texts(table, "status"), *(_texts(table, c) for c in texts), strict=True)
-    ):
-        arm, split, task_id, cluster, category, checkpoint, resources_id = names
-        if arm is None or split is None or task_id is None:
-            raise InputError(f"{source.place}: {texts[names.index(None)]} is empty. Fill it in.")
-        repeat, weight = values["repeat"][at] or 0.0, values["weight"][at]
+    repeats = [each or 0.0 for each in _numbers(table, "repeat")]
+    for source, repeat in zip(table.rows, repeats, strict=True):
         if not repeat.is_integer():
             raise InputError(f"{source.place}: repeat is {repeat}. Write a whole number.")
-        row = Row(
-            arm=arm,
-            split=split,
-            task_id=task_id,
-            reward=values["reward"][at],
-            cluster=cluster,
-            category=category,
-            checkpoint=checkpoint,
-            repeat=int(repeat),
-            weight=1.0 if weight is None else weight,
-            scores={name: v for name in scores if (v := values[name][at]) is not None},
-            status=status.lower() if status else Status.SUCCEEDED,
-            resources_id=resources_id,
-            source=source.place,
+    rows = list(
+        map(
+            Row,
+            *(_filled(table, column) for column in ("arm", "split", "task_id")),
+            _numbers(table, "reward"),
+            *(_texts(table, column) for column in ("cluster", "category", "checkpoint")),
+            map(int, repeats),
+            (1.0 if weight is None else weight for weight in _numbers(table, "weight")),
         )
-        for name in MEASURES if scores else ():
-            setattr(row, name, row.scores.get(name))
-        rows.append(row)
+    )
+    more = zip(_texts(table, "status"), _texts(table, "resources_id"), table.rows, strict=True)
+    for row, (status, resources_id, source) in zip(rows, more, strict=True):
+        row.status = status.lower() if status else row.status
+        row.resources_id, row.source = resources_id, source.place
+    for name in scores:
+        for row, value in zip(rows, _numbers(table, name), strict=True):
+            if name in MEASURES:
+                setattr(row, name, value)
+            elif value is not None:
+                row.scores = {**row.scores, name: value}
     return rows
 
 
+def _filled(table: Table, column: str) -> list[str | None]:
+    texts = _texts(table, column)
+    if None in texts:
+        raise InputError(f"{table.rows[texts.index(None)].place}: {column} is empty. Fill it in.")
+    return texts
+
+
+def _cells(table: Table, column: str) -> list[str]:
+    """As text, also in a JSON file. Most columns hold few values, and each is read once."""
+    return ["" if (cell := row.cells.get(column)) is None else str(cell) for row in table.rows]
+
+
 def _texts(table: Table, column: str) -> list[str | None]:
-    if column not in table.columns:
-        return [None] * len(table.rows)
-    cells = (row.cells.get(column) for row in table.rows)
-    return [None if cell is None else unguard(str(cell).strip()) or None for cell in cells]
+    cells = _cells(table, column)
+    texts = {cell: unguard(cell.strip()) or None for cell in set(cells)}
+    return list(map(texts.__getitem__, cells))
 
 
 def _numbers(table: Table, column: str) -> list[float | None]:
-    if column not in table.columns:
-        return [None] * len(table.rows)
-    for row in table.rows if column == "cost" else ():
-        if row.cells.get(column) == UNKNOWN:
-            row.cells[column] = None
-    return [None if value is None else float(value) for value in numbers(table, column)]
+    cells = _cells(table, column)
+    firsts: dict[str, TableRow] = {}
+    for cell, row in zip(cells, table.rows, strict=True):
+        if cell and (cell != UNKNOWN or column != "cost"):
+            firsts.setdefault(cell, row)
+    read = numbers(replace(table, rows=list(firsts.values())), column)
+    values = {cell: float(n) for cell, n in zip(firsts, read, strict=True) if n is not None}
+    return list(map(values.get, cells))

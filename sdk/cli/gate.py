@@ -1,6 +1,9 @@
 """`rollyard gate` and `rollyard verify`. Neither needs a server."""
 
+import gc
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,6 +19,17 @@ EXIT_STATUS = {"PASS": 0, "FAIL": 3, "INCONCLUSIVE": 4}
 AsJson = Annotated[bool, typer.Option("--json", help="Print the receipt, less its evidence.")]
 
 
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Rows form no cycles, and searching millions of them for some takes a third of the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@_no_collection()
 def gate(
     per_task_csv: Annotated[
         Path, typer.Argument(help="A table with the columns arm, split, task_id and reward.")
@@ -53,6 +67,7 @@ def gate(
     raise typer.Exit(EXIT_STATUS[receipt.verdict])
 
 
+@_no_collection()
 def verify(
     receipt: Annotated[Path, typer.Argument(help="A receipt from `gate` or `optimize`.")],
     as_json: AsJson = False,

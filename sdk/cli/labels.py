@@ -1,17 +1,16 @@
 """`rollyard promote`, `rollback`, `history` and `pull`."""
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from rollyard.cli.connect import AsJson, Server, connect
+from rollyard.cli.listing import collect, print_json, print_table
 from rollyard.errors import InputError
 
 if TYPE_CHECKING:
@@ -103,7 +102,7 @@ def history(
     label: Annotated[
         str | None, typer.Argument(help="Without one, the latest move of each label.")
     ] = None,
-    limit: Annotated[int, typer.Option(min=1, max=1000, help="At most this many moves.")] = 100,
+    limit: Annotated[int, typer.Option(min=1, help="At most this many moves.")] = 100,
     server: Server = None,
     as_json: AsJson = False,
 ) -> None:
@@ -112,19 +111,30 @@ def history(
 
     with connect(server) as client:
         if label is None:
-            moves = client.labels(limit=limit).items
+            moves = collect(client.labels, limit)
         else:
             promotion.require_label(client, label)
-            moves = list(islice(promotion.history(client, label), limit))
+            moves = collect(client.label_history, limit, name=label)
     if as_json:
-        print(json.dumps([move.model_dump() for move in moves], indent=2))
+        print_json({"moves": moves})
         return
-    for move in moves:
-        when = datetime.fromtimestamp(move.created_at, UTC).strftime("%Y-%m-%d %H:%M:%SZ")
-        columns = f"{move.name}  v{move.version}  {when}  {move.action:<8}  {move.resources_id}"
-        print(f"{columns}  {_grounds(move.evidence)}".rstrip())
-    if not moves:
-        print("There are no labels yet. `rollyard promote` creates one.")
+    rows = (
+        [
+            move.name,
+            move.version,
+            _when(move),
+            move.action,
+            move.resources_id,
+            _grounds(move.evidence),
+        ]
+        for move in moves
+    )
+    columns = ["label", "version", "when", "action", "resources", "grounds"]
+    print_table(columns, rows, "There are no labels yet. `rollyard promote` creates one.")
+
+
+def _when(move: "Move") -> str:
+    return datetime.fromtimestamp(move.created_at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def pull(
@@ -149,7 +159,10 @@ def pull(
             path = (out or Path("labels", label)) / file
             write_text(path, found.texts[name])
             lines.append(f"Wrote {path}")
-    print(json.dumps(found.model_dump(), indent=2) if as_json else "\n".join(lines))
+    if as_json:
+        print_json(found.model_dump())
+    else:
+        print("\n".join(lines))
 
 
 def _moved(move: "Move") -> str:

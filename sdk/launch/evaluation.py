@@ -1,12 +1,12 @@
 """`rollyard.evaluate`: an experiment, with the service that it needs."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from rollyard.job import Job
-from rollyard.launch.optimization import Options, Source, job_from_arguments, relaying
+from rollyard.launch.optimization import Options, Rows, Source, job_from_arguments, relaying
 from rollyard.launch.service import open_service
 from rollyard.loop_thread import run_blocking
 from rollyard.models.events import Progress
@@ -14,6 +14,7 @@ from rollyard.models.experiment import Forecast, Metrics
 from rollyard.optimizer.experiments.design import Design
 from rollyard.optimizer.experiments.experiment import Experiment
 from rollyard.optimizer.run.outputs import check_writable, default_out
+from rollyard.pages.report import write_report
 
 log = logging.getLogger(__name__)
 
@@ -52,16 +53,18 @@ async def run_experiment(
         opened(expected, service.url)
         if options.dry_run:
             return None
-        return await experiment.run(options.out, max(1, service.slots), show)
+        metrics = await experiment.run(options.out, max(1, service.slots), show)
+        await write_report(service.client, metrics.run_id, options.out / "report.html")
+        return metrics
 
 
 def evaluate(
     job: Source,
     *,
     agent: Callable[..., Any] | None = None,
-    train: Iterable[Mapping[str, Any]] | None = None,
-    val: Iterable[Mapping[str, Any]] | None = None,
-    test: Iterable[Mapping[str, Any]] | None = None,
+    train: Rows | None = None,
+    val: Rows | None = None,
+    test: Rows | None = None,
     overrides: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
     server: str | None = None,

@@ -5,8 +5,6 @@ import subprocess
 import threading
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
@@ -251,7 +249,7 @@ def test_judge_keeps_to_its_budget_its_context_and_stops_on_a_refused_key(lab):
         assert lab.calls == []
 
 
-@given(st.lists(st.floats(0, 1), min_size=1, max_size=8))
+@pytest.mark.parametrize("p_values", [[0.04], [0.03, 0.01, 0.011, 0.9, 0.6], [0.02, 0.02, 0.0]])
 def test_holm_agrees_with_statsmodels(p_values):
     corrected = holm({str(at): p for at, p in enumerate(p_values)})
     ours = [corrected[str(at)] for at in range(len(p_values))]

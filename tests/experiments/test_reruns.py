@@ -16,8 +16,13 @@ from rollyard.optimizer.gate.outputs import gate_file
 ARMS = {"seed": {}, "more": guide(0, 1, 2, 3)}
 
 
+def data_files(out):
+    """The page says when it was made."""
+    return set(out.iterdir()) - {out / "report.html"}
+
+
 def contents(out):
-    return {path.name: path.read_bytes() for path in out.iterdir()}
+    return {path.name: path.read_bytes() for path in data_files(out)}
 
 
 def test_five_repeats_make_five_calls_and_then_none(service, tmp_path):
@@ -109,10 +114,13 @@ def test_budget_is_hard_and_a_larger_one_goes_on(lab):
         lab.evaluate(budget={"usd": 1.0})
 
 
-def test_arm_may_use_another_queue(lab):
-    lab.evaluate(arms={"here": {}, "there": {"queue": "gpu"}}, queues=["default", "gpu"])
+def test_arm_may_use_another_queue_and_add_a_resource(lab):
+    there = {"queue": "gpu", "resources": {"skill": {"text": "Be brief."}}}
+    lab.evaluate(arms={"here": {}, "there": there}, queues=["default", "gpu"])
     queues = Counter((r.tags["arm"], r.queue) for r in lab.service.client.rollouts().items)
     assert queues == {("here", "default"): 6, ("there", "gpu"): 6}
+    assert sorted(lab.read("manifest.json")["arms"]["there"]["resources"]) == ["guide", "skill"]
+    assert "there" in (lab.out / "report.html").read_text("utf-8")
 
 
 def test_arms_of_models_are_priced_apart_and_rerun_apart(tmp_path, monkeypatch):
@@ -157,6 +165,7 @@ def agent(task, ctx):
     return float(int(task["n"]) % int(ctx.resources["guide"]) == 0)
 """
 JOB = """
+name = "numbers"
 agent = "agent.py:agent"
 data.test = "test.csv"
 resources.guide = { text = "3" }
@@ -175,7 +184,7 @@ def settled(out):
             return {key: without(value[key]) for key in kept}
         return list(map(without, value)) if isinstance(value, list) else value
 
-    return {path.name: without(Lab(None, out).read(path.name)) for path in out.iterdir()}
+    return {path.name: without(Lab(None, out).read(path.name)) for path in data_files(out)}
 
 
 def test_experiment_killed_halfway_finishes_with_the_same_files(tmp_path, spawn, start_service):

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import signal
 
 from typer.testing import CliRunner
 
@@ -12,7 +13,12 @@ from rollyard.cli.main import build
 
 def command(*arguments):
     """Runs `rollyard ARGS` in this process. An error's message is in `.exception`."""
-    return CliRunner().invoke(build(), list(map(str, arguments)))
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        return CliRunner().invoke(build(), list(map(str, arguments)))
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
 def knows(task, ctx):

@@ -122,9 +122,11 @@ def test_commands_promote_pull_list_and_roll_back(embedded, tmp_path, monkeypatc
     assert (tmp_path / "labels" / LABEL / "guide.md").read_text("utf-8") == "→ b"
     assert "back to version 1" in command("rollback", LABEL).stdout
     assert json.loads(command("pull", LABEL, "--json").stdout)["texts"] == {"guide": "a"}
-    moves = json.loads(command("history", LABEL, "--json").stdout)
+    moves = json.loads(command("history", LABEL, "--json").stdout)["moves"]
     assert [move["action"] for move in moves] == ["rollback", "promote", "force"]
-    assert r"\x1b[2J" in command("history", LABEL).stdout and "v3" in command("history").stdout
+    assert (
+        r"\x1b[2J" in command("history", LABEL).stdout and "rollback" in command("history").stdout
+    )
 
 
 def test_production_reads_a_label_with_its_etag_and_cannot_move_it(start_service, monkeypatch):
