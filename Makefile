@@ -22,7 +22,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/python scripts/package_tree.py build/tree
 	cd build/tree && $(BIN)/mypy --config-file ../../pyproject.toml -p rollyard
-	cd build/tree && $(BIN)/lint-imports --config ../../pyproject.toml
+	cd build/tree && $(BIN)/lint-imports --no-logo ../../pyproject.toml
 
 chaos: $(VENV)/.dev
 	scripts/install_programs.sh

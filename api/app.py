@@ -1,17 +1,18 @@
 """Puts the application together."""
 
-import logging
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
-from importlib import import_module
+from contextlib import asynccontextmanager
 from typing import Any
 
 from fastapi import FastAPI
 
 import rollyard
 from rollyard.api.access import Gatekeeper
+from rollyard.api.dashboard import routes as dashboard
 from rollyard.api.entrance import Entrance
 from rollyard.api.metrics import Metrics
+from rollyard.api.otlp import routes as otlp
+from rollyard.api.proxy import routes as proxy
 from rollyard.api.replies import handle_errors
 from rollyard.api.routes import resources, rollouts, runs, service, workers
 from rollyard.api.settings import Settings
@@ -21,10 +22,13 @@ from rollyard.store.store import Store
 ROUTERS = (
     workers.router,
     rollouts.router,
+    proxy.router,
+    otlp.router,
     runs.router,
     resources.router,
     service.router,
     service.probes,
+    dashboard.router,
 )
 
 
@@ -44,19 +48,9 @@ def create_app(settings: Settings) -> FastAPI:
     store.observers.append(metrics.observe)
     gatekeeper = Gatekeeper(settings.tokens, store.signer)
 
-    optional = []
-    for name in ("proxy", "otlp", "dashboard"):
-        try:
-            optional.append(import_module(f"rollyard.api.{name}.routes"))
-        except ImportError as error:
-            logging.getLogger(__name__).debug("%s is left out: %s", name, error)
-
     @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        async with store.running(upkeep=settings.upkeep), AsyncExitStack() as stack:
-            for module in optional:
-                if hasattr(module, "lifespan"):
-                    await stack.enter_async_context(module.lifespan(app))
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        async with store.running(upkeep=settings.upkeep), proxy.lifespan(app):
             yield
 
     app = _App(
@@ -64,20 +58,21 @@ def create_app(settings: Settings) -> FastAPI:
         version=rollyard.__version__,
         summary="Queue rollouts, work on them, and keep the runs that they belong to.",
         lifespan=lifespan,
+        # FastAPI would send URLs and refused inputs to whatever tracer the process has.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         redoc_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.settings = settings
     app.state.store, app.state.metrics, app.state.gatekeeper = store, metrics, gatekeeper
     app.add_middleware(
         Entrance,
         gatekeeper=gatekeeper,
         limits=settings.limits,
         metrics=metrics,
-        dialects=[each.refusal for each in optional if hasattr(each, "refusal")],
+        dialects=(proxy.refusal, otlp.refusal),
     )
     handle_errors(app)
-    for router in (*ROUTERS, *(module.router for module in optional)):
+    for router in ROUTERS:
         app.include_router(router)
     return app

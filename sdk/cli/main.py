@@ -58,10 +58,7 @@ def build() -> typer.Typer:
         rich_markup_mode=None,
     )
     for name, module in COMMANDS.items():
-        try:
-            app.command(name)(getattr(import_module(f"rollyard.cli.{module}"), name))
-        except (ImportError, AttributeError):
-            continue
+        app.command(name)(getattr(import_module(f"rollyard.cli.{module}"), name))
     return app
 
 

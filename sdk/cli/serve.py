@@ -1,12 +1,13 @@
 """`rollyard serve`."""
 
-import contextlib
 import gc
 import logging
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Option
+
+from rollyard.open_files import allow_many_connections
 
 
 def serve(
@@ -57,7 +58,7 @@ def serve(
         models=upstreams,
     )
     logs.configure(log_level)
-    _allow_many_connections()
+    allow_many_connections()
 
     def ready(url: str) -> None:
         # What is loaded by now lives for good, so the collector need not look at it again.
@@ -65,13 +66,3 @@ def serve(
         logging.getLogger("rollyard.api").info("Serving at %s", url)
 
     server.serve(settings, ready)
-
-
-def _allow_many_connections() -> None:
-    """Each waiting worker holds a socket, and the usual soft limit is 1,024."""
-    with contextlib.suppress(ImportError, ValueError, OSError):
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = 65_536 if hard == resource.RLIM_INFINITY else hard
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
