@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from rollyard.errors import RollyardError
+from rollyard.open_files import allow_many_connections
 from rollyard.worker.lifeline import kill_group
 from rollyard.worker.loading import load
 from rollyard.worker.runner import News, Runner
@@ -91,5 +92,6 @@ class Child:
 
 if __name__ == "__main__":
     faulthandler.enable()
+    allow_many_connections()
     _leave_sigterm_to_the_supervisor()
     Child().run()

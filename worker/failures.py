@@ -5,6 +5,7 @@ Libraries are recognised by name, so that none is imported and any version of th
 
 import errno
 import math
+import os
 import socket
 import time
 import traceback
@@ -32,11 +33,19 @@ _CONNECTION_ERRORS = {
     "ssl": {"SSLError"},
     "urllib3": {"MaxRetryError", "ProtocolError", "TimeoutError"},
 }
-_OUR_FOLDER = str(Path(__file__).parent)
+_OUR_FOLDER = f"{Path(__file__).parent}{os.sep}"
 
 
 def failure(error: BaseException) -> dict[str, Any]:
     """The `error` of a result."""
+    try:
+        return _judged(error)
+    except Exception:
+        # An exception that breaks when it is looked at must still end its attempt.
+        return {"kind": "agent", "message": f"The agent raised {type(error).__name__}."}
+
+
+def _judged(error: BaseException) -> dict[str, Any]:
     # Our own errors say all there is to say.
     message = str(error) if isinstance(error, Retry | InputError) else describe(error)
     if not any(map(_is_outage, _chain(error))):

@@ -80,13 +80,18 @@ def _import_file(path: Path) -> ModuleType:
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         root, parts = root.parent, [root.name, *parts]
     if len(parts) > 1 and parts[0] not in sys.modules:
-        # For the file's relative imports.
-        sys.path.append(str(root))
-        name = ".".join(parts)
-    else:
-        name = f"{path.stem}_agent" if path.stem in sys.modules else path.stem
+        # As part of its package, for its relative imports. What lies beside that comes last.
+        sys.path.insert(0, str(root))
+        try:
+            importlib.import_module(parts[0])
+        finally:
+            sys.path.remove(str(root))
+            sys.path.append(str(root))
+        return importlib.import_module(".".join(parts))
+    name = f"{path.stem}_agent" if path.stem in sys.modules else path.stem
     spec = importlib.util.spec_from_file_location(name, path)
-    assert spec and spec.loader
+    assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    # From the source that its version hashes: cached bytecode misses an edit in the same second.
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), module.__dict__)
     return module

@@ -18,8 +18,8 @@ REFUSED = (413, 422)
 BATCH_RESULTS = 100
 BATCH_BYTES = 4 * 1024 * 1024
 NO_REWARD = (
-    "The agent's reward is None. Return a finite number or a result with a reward, or set "
-    "rollyard.reward on a span."
+    "The agent's reward is None. Return a finite number or a result with a reward (a command "
+    "writes it to ROLLYARD_RESULT_FILE), or set rollyard.reward on a span."
 )
 
 
@@ -74,11 +74,6 @@ class Outbox:
 
     def settle(self, parcel: Parcel, status: int, detail: str | None) -> bool:
         """Says whether the attempt is over. A refused result is sent again in a lesser form."""
-        # A span that also came by OTLP, in another form, conflicts but leaves the attempt open.
-        if status == 409 and parcel.body.get("spans"):
-            parcel.body["spans"] = []
-            self.put_back([parcel], alone=False)
-            return False
         if status in REFUSED:
             if parcel.fallbacks is None:
                 parcel.fallbacks = _fallbacks(parcel.body, detail or f"status {status}")

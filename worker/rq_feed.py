@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 POP_SECONDS = 1
 TIMEOUT_SECONDS = 4
 HEARTBEAT_SECONDS = 1.0
+SILENCE_SECONDS = 5.0
 WORKER_TTL_SECONDS = 30
 
 
@@ -49,9 +50,9 @@ class RqWorker(SimpleWorker):
             worker_ttl=WORKER_TTL_SECONDS,
         )
         self._on_shutdown = on_shutdown
-        self._commands: Any = connection.pubsub()  # type: ignore[no-untyped-call]
+        self._commands: Any = connection.pubsub()
         self._lock = threading.Lock()
-        self._suspended = False
+        self.suspended = False
 
     @property
     def connection_timeout(self) -> int:
@@ -66,7 +67,7 @@ class RqWorker(SimpleWorker):
                 self._commands.subscribe(self.pubsub_channel_name)
                 self.register_birth()  # type: ignore[no-untyped-call]
             self.heartbeat()
-            self._suspended = bool(is_suspended(self.connection))
+            self.suspended = bool(is_suspended(self.connection))
             while message := self._commands.get_message():
                 # Anything but a command, such as the subscription's echo, fails to parse.
                 with suppress(ValueError, TypeError, AttributeError):
@@ -80,7 +81,7 @@ class RqWorker(SimpleWorker):
 
     def take(self, most: int) -> list[str]:
         """Performs up to `most` jobs, waiting a moment for the first. Returns their rollouts."""
-        if self._suspended:
+        if self.suspended:
             self.set_state(WorkerStatus.SUSPENDED)
             time.sleep(POP_SECONDS)
             return []
@@ -139,6 +140,16 @@ class RqFeed:
         self._queues, self._on_shutdown = queues, on_shutdown
         self._worker: RqWorker | None = None
         self._away = False
+        self.trust()
+
+    @property
+    def is_long_silent(self) -> bool:
+        """An empty queue looks the same as one that the server cannot reach."""
+        suspended = self._worker and self._worker.suspended
+        return not suspended and time.monotonic() > self._trusted_until
+
+    def trust(self) -> None:
+        self._trusted_until = time.monotonic() + SILENCE_SECONDS
 
     async def take(self, most: int) -> list[str] | None:
         """Rollouts to claim, or None while Redis is away."""
@@ -154,6 +165,8 @@ class RqFeed:
         if self._away:
             log.warning("Redis is back.")
         self._away = False
+        if ids:
+            self.trust()
         return ids
 
     def _take(self, most: int) -> list[str]:

@@ -13,6 +13,7 @@ import threading
 import time
 import traceback
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from enum import StrEnum
 from queue import SimpleQueue
 from typing import Any
@@ -147,8 +148,10 @@ class Runner:
         self._for_threads.put(attempt)
         # Not ThreadPoolExecutor, whose threads are joined at exit even when they hang.
         if self._threads < len(self._attempts):
-            self._threads += 1
-            threading.Thread(target=self._serve, name="agent", daemon=True).start()
+            # With no thread to be had, the attempt waits for one of the others.
+            with suppress(RuntimeError):
+                threading.Thread(target=self._serve, name="agent", daemon=True).start()
+                self._threads += 1
 
     def _start_clock(self, attempt: _Attempt) -> None:
         attempt.began = time.monotonic()
@@ -209,8 +212,10 @@ class Runner:
 
     def _finish(self, attempt: _Attempt, fields: dict[str, Any]) -> None:
         telemetry.leave(attempt.ctx)
-        if attempt.timer and not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(attempt.timer.cancel)
+        if attempt.timer:
+            # A thread that was left behind may outlive the loop.
+            with suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(attempt.timer.cancel)
         # An agent that blocks the loop keeps the timer from firing.
         if attempt.timeout and time.monotonic() - attempt.began > attempt.timeout:
             fields = (attempt.verdict or timed_out(attempt.timeout, "")) | {

@@ -17,6 +17,7 @@ from rollyard.client.routes import new_id
 from rollyard.errors import (
     Conflict,
     Forbidden,
+    InputError,
     Invalid,
     NotFound,
     ServiceError,
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 25.0
+REDIS_RETRY_SECONDS = 2.0
 # How long a result waits for others to share its request.
 LINGER_SECONDS = 0.002
 # Stop orders come with heartbeats, so a busy worker asks this often however long its lease.
@@ -112,6 +114,11 @@ class Supervisor:
         deadline, warned = time.monotonic() + self._settings.connect_seconds, False
         while not self._stops:
             try:
+                if self._feed and (await self._pulse.info()).redis is None:
+                    raise InputError(
+                        f"The server at {self._pulse.url} has no Redis. Start it with --redis, or "
+                        "leave out --rq."
+                    )
                 await self._register(self._pulse)
                 return
             except Unavailable as error:
@@ -152,9 +159,9 @@ class Supervisor:
             try:
                 await self._claim(0 if self._feed else self._spare, results=batch)
                 failures = 0
-            except (TooLarge, Invalid) as error:
+            except (TooLarge, Invalid, InputError) as error:
                 if len(batch) == 1:
-                    self._settle(batch[0], error.status, str(error))
+                    self._settle(batch[0], Invalid.status, str(error))
                 else:
                     self._outbox.put_back(batch, alone=True)
             except ServiceError as error:
@@ -169,20 +176,27 @@ class Supervisor:
         while True:
             await self._until(lambda: self._spare and (self._feed or not self._outbox.unsettled))
             try:
-                ids = await self._feed.take(self._spare) if self._feed else None
-                if ids is None:
-                    # With Redis away an RQ worker is served like any other, but looks back soon.
-                    began = time.monotonic()
-                    got = await self._claim(self._spare, wait=2 if self._feed else POLL_SECONDS)
-                    if not got:
-                        # A server that is shutting down answers at once.
-                        await asyncio.sleep(began + 0.05 - time.monotonic())
-                elif ids and self._spare:
-                    await self._claim(len(ids), rollout_ids=ids)
+                await (self._take_jobs(self._feed) if self._feed else self._wait(POLL_SECONDS))
                 failures = 0
             except ServiceError as error:
                 failures += 1
                 await self._recover(error, failures)
+
+    async def _wait(self, seconds: float) -> None:
+        began = time.monotonic()
+        if not await self._claim(self._spare, seconds):
+            # A server that is shutting down answers at once.
+            await asyncio.sleep(began + 0.05 - time.monotonic())
+
+    async def _take_jobs(self, feed: "RqFeed") -> None:
+        """Redis only delivers. When it does not, an RQ worker is served like any other."""
+        ids = await feed.take(self._spare)
+        if ids is None:
+            await self._wait(REDIS_RETRY_SECONDS)
+        elif ids and self._spare:
+            await self._claim(len(ids), rollout_ids=ids)
+        elif feed.is_long_silent and not await self._claim(self._spare):
+            feed.trust()
 
     async def _recover(self, error: ServiceError, failures: int) -> None:
         if isinstance(error, Unauthorized | Forbidden):

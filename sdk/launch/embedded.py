@@ -14,6 +14,7 @@ from collections.abc import AsyncIterator, Mapping
 from rollyard.errors import InputError, RollyardError
 from rollyard.models.encoding import dumps
 from rollyard.models.upstream import ModelSpec
+from rollyard.open_files import allow_many_connections
 from rollyard.worker.lifeline import Lifeline, describe_exit
 
 STOP_SECONDS = 15.0
@@ -78,7 +79,8 @@ def _serve() -> None:
 
     threading.Thread(target=watch_parent, daemon=True).start()
     logging.basicConfig(format="local server: %(message)s")
-    # Nothing that is being loaded is garbage, and looking for some takes a tenth of the start.
+    allow_many_connections()
+    # Nothing that is being loaded is garbage, so looking for some would only slow the start.
     gc.disable()
     from rollyard.api.server import serve
     from rollyard.api.settings import Settings, limits_from_environment

@@ -67,7 +67,7 @@ async def open_service(
             token = EMBEDDED_TOKEN if local else None
             settings = Settings(queues, version, token=token, grace_seconds=GRACE_SECONDS)
             worker = Worker(
-                function or Program.of(job),
+                function or Program.of(job.model_copy(update={"models": models})),
                 settings,
                 processes=workers,
                 slots=slots or DEFAULT_SLOTS,

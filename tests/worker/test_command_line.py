@@ -137,7 +137,7 @@ def test_mistake_in_the_agents_file_is_named(source, message, tmp_path):
 @pytest.mark.parametrize("reference", ["shop/agent.py:run", "shop.agent:run", "json.py:run"])
 def test_agent_may_be_in_a_package_or_share_a_name_with_a_library(reference, embedded, tmp_path):
     files = {
-        "shop/__init__.py": "",
+        "shop/__init__.py": "from .agent import run",
         "shop/prices.py": "PRICE = 0.5",
         "shop/agent.py": "from .prices import PRICE\ndef run(task, ctx): return PRICE",
         "json.py": "import json\ndef run(task, ctx): return json.loads('0.5')",

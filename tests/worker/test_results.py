@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import sys
 import threading
 
 import numpy as np
@@ -72,6 +73,25 @@ def test_result_that_cannot_be_stored_fails_alone_and_its_cost_still_counts(star
         assert (statuses(rollout), rollout.usd) == (["failed"], 0.5)
         assert cause in rollout.error.message
     assert good.output == "fine"
+
+
+def test_no_depth_of_output_and_no_exception_takes_the_worker_down(embedded):
+    class Unprintable(Retry):
+        def __str__(self):
+            raise TypeError
+
+    def agent(task, ctx):
+        if task is None:
+            raise Unprintable
+        deep = []
+        for _ in range(task):
+            deep = [deep]
+        return Result(1, deep)
+
+    with workers(embedded.url, agent):
+        limit = sys.getrecursionlimit()
+        rollouts = embedded.client.map([None, *range(limit - 30, limit)])
+    assert {each.status for each in rollouts} == {"failed"}
 
 
 def test_odd_text_survives_in_task_resources_output_and_error(service):

@@ -11,12 +11,12 @@ from rq.serializers import JSONSerializer
 from rq.suspension import resume, suspend
 
 from harness.agents import await_notes, finish, write_agent
-from harness.processes import eventually
+from harness.processes import eventually, free_port
 from harness.protocol import queue, statuses
 from harness.workers import workers
 from rollyard import InputError, RollyardError
 from rollyard.models.delivery import JOB_FUNCTION, rq_queue
-from rollyard.worker import rq_job
+from rollyard.worker import rq_feed, rq_job
 
 
 @pytest.fixture
@@ -99,6 +99,19 @@ def test_rq_suspend_pauses_the_worker(cluster, redis):
         assert cluster.client.rollout(ids[0]).status == "queued"
         resume(redis)
         finish(cluster, ids)
+
+
+def test_rq_worker_is_served_even_if_the_server_writes_to_another_redis(cluster, monkeypatch):
+    monkeypatch.setattr(rq_feed, "SILENCE_SECONDS", 0)
+    ids = queue(cluster)
+    with workers(cluster.url, lambda task, ctx: 1, rq=cluster.redis_url.replace("/0", "/1")):
+        assert finish(cluster, ids)[0].reward == 1
+
+
+def test_server_without_redis_is_refused(embedded):
+    redis = f"redis://127.0.0.1:{free_port()}"
+    with pytest.raises(InputError, match="has no Redis"), workers(embedded.url, max, rq=redis):
+        pass
 
 
 def test_address_that_is_not_redis_is_refused():
