@@ -144,6 +144,14 @@ def left_waiting(ticket: Ticket, reason: WaitReason) -> str:
     return f"A call to [models.{ticket.model}] was left waiting for {in_words(reason)}."
 
 
+def note_overdue(tx: Transaction, ticket: Ticket, trouble: str) -> None:
+    """The call goes on, and takes the note back if it is answered after all."""
+    attempt_id = ticket.caller.attempt_id
+    running = _SET.where(calls.c.status == "running")
+    if endings.lock(tx, [attempt_id]) and tx.run(running, of=ticket.id, trouble=dumps(trouble)):
+        _note_trouble(tx, attempt_id)
+
+
 def step_back(tx: Transaction, ticket: Ticket, pause: float | None) -> None:
     """The provider refused this try. With `pause`, every replica leaves it alone for so long."""
     held = endings.lock_one(tx, ticket.caller.attempt_id)

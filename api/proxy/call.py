@@ -1,15 +1,15 @@
 """One call: wait for a turn, ask the provider, record it, and only then end the reply."""
 
+import asyncio
 import json
 import logging
 import os
 import time
 from collections.abc import Mapping
-from typing import Any
 
 from rollyard.api.proxy import pricing, recording
 from rollyard.api.proxy.dialects.base import Dialect, Json, Usage, object_of
-from rollyard.api.proxy.downstream import Downstream, HungUp
+from rollyard.api.proxy.downstream import Downstream, HungUp, patience_in
 from rollyard.api.proxy.failures import CallFailed, misconfigured, refused
 from rollyard.api.proxy.relay import Relay, read_whole
 from rollyard.api.proxy.shaping import Shaped, choose_model, shape
@@ -19,13 +19,14 @@ from rollyard.api.proxy.upstream import Upstream
 from rollyard.errors import BudgetExhausted, ServiceError
 from rollyard.models.encoding import digest
 from rollyard.models.rollouts import Span
-from rollyard.models.runs import Settlement
+from rollyard.models.runs import Role, Settlement
 from rollyard.models.traces import PROXIED, RESOURCE
 from rollyard.store.model_calls import Caller, Ending, Ticket
 
 log = logging.getLogger(__name__)
 
 HUNG_UP = 499
+OVERDUE_SHARE = 0.8
 _UNSUPPORTED = ("unsupported_parameter", "unsupported_value", "unknown_parameter")
 
 
@@ -50,10 +51,12 @@ class Call:
         name, table = choose_model(named, request.get("model"), caller.models, specs)
         self._spec = specs.get(table)
         messages = dialect.messages(request)
-        role: Any = "judge" if name == "judge" else "agent"
+        role: Role = "judge" if name == "judge" else "agent"
         self._ticket = Ticket(caller, table, role, question=digest(name, messages))
         self._turns = Turns(shared, self._ticket)
         self._sent = False
+        self._patience = patience_in(headers)
+        self._overdue: str | None = None
         self._attributes: Json = {
             "gen_ai.operation.name": "chat",
             "gen_ai.request.model": self._spec.model if self._spec else None,
@@ -66,6 +69,7 @@ class Call:
 
     async def run(self, agent: Downstream) -> None:
         relay, failure = Relay(self._dialect, self._request, agent), None
+        watch = asyncio.create_task(self._watch(agent))
         try:
             await self._ask(agent, relay)
         except CallFailed as failed:
@@ -79,31 +83,47 @@ class Call:
             log.exception("A call to a model failed inside the proxy.")
             said = f"The proxy met a {type(error).__name__}. The server's log has the traceback."
             failure = CallFailed(500, said, billed=self._sent)
+        finally:
+            watch.cancel()
         await self._turns.finish(self._ending(relay, failure))
         await relay.end(failure)
 
+    async def _watch(self, agent: Downstream) -> None:
+        """Notes the outage just before the agent's client times out, which the agent may ignore."""
+        if self._patience:
+            await asyncio.sleep(OVERDUE_SHARE * self._patience)
+            if not agent.started:
+                self._overdue = (
+                    f"[models.{self._ticket.model}] gave no answer within the {self._patience:g} s "
+                    "that the agent's client waits."
+                )
+                await self._turns.note_overdue(self._overdue)
+
     async def _ask(self, agent: Downstream, relay: Relay) -> None:
         upstream = self._shared.upstream(self._ticket.model)
+        unwelcome = set(upstream.refused_fields)
         while True:
-            shaped, content = self._prepare(upstream)
+            shaped, content = self._prepare(upstream, unwelcome)
             await self._turns.take(agent)
+            if self._overdue:
+                await self._turns.note_overdue(self._overdue)
             async with agent.listening():
                 self._sent = True
                 async with upstream.post(self._dialect.path, content, self._headers) as response:
                     if response.is_success:
-                        upstream.answered_at = time.monotonic()
+                        upstream.note_success(unwelcome)
                         return await relay.run(upstream, response, "stream_options" in shaped.added)
                     failure = refused(upstream.provider, response, await read_whole(response))
             self._sent = False
             if failure.asks_to_wait:
                 await self._turns.wait_out(failure, upstream)
             elif ours := self._added_in_vain(failure, shaped):
-                upstream.refused_fields |= ours
+                unwelcome |= ours
                 await self._turns.step_back()
             else:
                 raise self._blamed(failure, upstream)
 
-    def _prepare(self, upstream: Upstream) -> tuple[Shaped, bytes]:
+    def _prepare(self, upstream: Upstream, unwelcome: set[str]) -> tuple[Shaped, bytes]:
         spec, ticket, table = upstream.spec, self._ticket, upstream.provider.table
         if spec.protocol != self._dialect.protocol:
             raise misconfigured(
@@ -112,7 +132,7 @@ class Call:
                 "not translate: change the table, or the agent's client."
             )
         capped = ticket.caller.capped
-        shaped = shape(self._dialect, self._request, spec, capped, upstream.refused_fields)
+        shaped = shape(self._dialect, self._request, spec, capped, unwelcome)
         # Providers refuse half of a surrogate pair, which becomes a question mark here.
         text = json.dumps(shaped.body, ensure_ascii=False, separators=(",", ":"))
         content = text.encode(errors="replace")
@@ -142,6 +162,8 @@ class Call:
             return CallFailed(503, "The server stopped during a model call.", billed=self._sent)
         if not self._sent and (trouble := self._turns.left_waiting()):
             return CallFailed(HUNG_UP, trouble)
+        if self._overdue and not agent.started:
+            return CallFailed(HUNG_UP, self._overdue, billed=self._sent)
         said = "The agent hung up before the answer was whole."
         return CallFailed(HUNG_UP, said, outage=False, billed=self._sent)
 

@@ -2,8 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 
 from fastapi import Response
 from starlette.types import Send
@@ -26,6 +26,15 @@ def error_reply(dialect: Dialect, failure: CallFailed) -> Response:
     if failure.retry_after is not None:
         headers["Retry-After"] = str(math.ceil(failure.retry_after))
     return Response(dumps(body), failure.status, headers, "application/json")
+
+
+def patience_in(headers: Mapping[str, str]) -> float | None:
+    """The seconds after which the client gives up. OpenAI's and Anthropic's clients say so."""
+    for name in ("x-stainless-read-timeout", "x-stainless-timeout"):
+        with suppress(KeyError, ValueError):
+            if 0 < (seconds := float(headers[name])) < 1e8:
+                return seconds
+    return None
 
 
 class Downstream:
@@ -57,10 +66,12 @@ class Downstream:
 
     async def start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
         self.started = True
-        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        if not self.gone:
+            await self._send({"type": "http.response.start", "status": status, "headers": headers})
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
-        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+        if not self.gone:
+            await self._send({"type": "http.response.body", "body": data, "more_body": not last})
 
     async def reply(self, response: Response) -> None:
         await self.start(response.status_code, response.raw_headers)

@@ -56,17 +56,26 @@ def reply_attributes(transcript: Transcript) -> Json:
 
 def fitted(span: Span, most_bytes: int) -> Span:
     """Long texts lose their middles first, and then long conversations do."""
-    whole, room = span.attributes, most_bytes
-    while len(dumps(span)) > most_bytes:
-        room = room * 2 // 3
-        if room:
-            span.attributes = _cut(whole, max(room, SHORTEST_TEXT), max(room, 2))
+    if len(dumps(span)) <= most_bytes:
+        return span
+    whole = span.attributes | {"rollyard.cut": True}
+    characters, items = min(most_bytes, _longest(whole)), max(most_bytes // SHORTEST_TEXT, 2)
+    while characters > SHORTEST_TEXT or items > 2:
+        if characters > SHORTEST_TEXT:
+            characters = max(characters // 2, SHORTEST_TEXT)
         else:
-            span.attributes = {k: v for k, v in span.attributes.items() if k not in (INPUT, OUTPUT)}
-        span.attributes["rollyard.cut"] = True
-        if not room:
-            break
+            items = max(items // 2, 2)
+        span.attributes = _cut(whole, max(characters, SHORTEST_TEXT), items)
+        if len(dumps(span)) <= most_bytes:
+            return span
+    span.attributes = {name: v for name, v in whole.items() if name not in (INPUT, OUTPUT)}
     return span
+
+
+def _longest(value: Any) -> int:
+    if isinstance(value, dict | list):
+        return max(map(_longest, value.values() if isinstance(value, dict) else value), default=0)
+    return len(value) if isinstance(value, str) else 0
 
 
 def _cut(value: Any, characters: int, items: int) -> Any:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import suppress
 
 from rollyard.api.proxy.downstream import Downstream
 from rollyard.api.proxy.failures import CallFailed
@@ -89,6 +90,10 @@ class Turns:
         await self._shared.write(model_calls.step_back, self._ticket, pause)
         self._ticket.tries += 1
         self._nudge()
+
+    async def note_overdue(self, trouble: str) -> None:
+        with suppress(Unavailable):
+            await self._shared.write(model_calls.note_overdue, self._ticket, trouble)
 
     async def finish(self, ending: Ending) -> None:
         """An answer that was paid for is delivered even if the database is away."""

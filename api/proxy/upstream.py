@@ -1,5 +1,6 @@
 """One of the server's models, and the connections to it."""
 
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
@@ -46,6 +47,11 @@ class Upstream:
                 self._idle.append(http)
             else:
                 await http.aclose()
+
+    def note_success(self, without: set[str]) -> None:
+        """A refusal that names a field may be one prompt's fault, so only a success tells."""
+        self.answered_at = time.monotonic()
+        self.refused_fields |= without
 
     def without_key(self, answer: bytes) -> bytes:
         key = self.provider.key

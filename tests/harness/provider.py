@@ -144,7 +144,7 @@ _OVERLOADED = {"type": "error", "error": {"type": "overloaded_error", "message":
 
 
 class _Streaming(_Handler):
-    def do_POST(self):
+    def do_POST(self):  # noqa: N802
         data = self.rfile.read(int(self.headers["Content-Length"]))
         if len(data) < int(self.headers["Content-Length"]):
             raise ConnectionResetError

@@ -1,6 +1,8 @@
 """The official clients, aimed at the proxy with an attempt's key, behind one interface."""
 
+import socket
 import ssl
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -9,6 +11,8 @@ import httpx2
 import openai
 
 from rollyard.models.upstream import ModelSpec
+from rollyard.store import model_limits
+from rollyard.store.engines import make_engine, parse_url
 
 # One dollar a million tokens in, and ten out: the scripted model's usual answer costs $0.0003.
 PRICES = {"usd_per_mtok_in": 1, "usd_per_mtok_out": 10}
@@ -112,3 +116,21 @@ def finish(service, lease, reward=0.0):
 
 def load(service, model="task"):
     return service.http.get("/v1/model-usage").json()["models"][model]
+
+
+@contextmanager
+def calling(url, key, headers=()):
+    """A call whose client hangs up when the block ends."""
+    fields = {"Host": "localhost", "x-api-key": key, "Content-Length": 2, **dict(headers)}
+    lines = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+    with socket.create_connection(("127.0.0.1", httpx2.URL(url).port)) as connection:
+        connection.sendall(f"POST /v1/chat/completions HTTP/1.1\r\n{lines}\r\n{{}}".encode())
+        yield
+
+
+def stored_calls(service):
+    engine = make_engine(parse_url(service.db))
+    with engine.connect() as connection:
+        rows = connection.execute(model_limits.calls.select()).all()
+    engine.dispose()
+    return rows

@@ -175,3 +175,11 @@ def test_the_bound_covers_the_dearest_way_to_bill_a_request(text, n, limit, cach
     tokens_in = len(text.encode()) + 100 + 48_169 * images
     dearest = Usage(tokens_in, n * limit, written=tokens_in, written_long=tokens_in * cache)
     assert pricing.bound(Shaped(body, limit), size, spec).usd >= pricing.cost(dearest, spec)
+
+
+def test_one_prompt_that_leaves_no_room_for_the_added_limit_harms_no_other(scene):
+    refusal = Refuse(400, "'max_tokens' or 'max_completion_tokens' is too large")
+    scene = scene(lambda call: refusal if call.prompt == "Long" else "Yes.", caps={"usd": 1})
+    with pytest.raises(API_ERRORS, match="Set max_tokens or context_tokens"):
+        ask(scene.url, scene.attempt().token, "Long")
+    assert ask(scene.url, scene.attempt().token).text == "Yes."

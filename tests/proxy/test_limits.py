@@ -1,20 +1,17 @@
 """A model's limits hold across replicas, and show as waiting."""
 
 import itertools
-import socket
 import threading
 import time
 from email.utils import formatdate
 
-import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sqlalchemy import func, select
 
 from harness.chat_model import Refuse, Say
 from harness.processes import DEADLINE, eventually
-from harness.proxied import API_ERRORS, ask, finish, load
+from harness.proxied import API_ERRORS, ask, calling, finish, load, stored_calls
 from rollyard.models.upstream import ModelSpec
 from rollyard.providers import retry_after
 from rollyard.store import model_limits
@@ -79,21 +76,11 @@ def test_a_killed_replica_gives_up_its_place_and_its_attempt_is_not_scored(scene
     assert isinstance(lost.exception(), API_ERRORS)
     assert answer.result().text == "Yes."
     go.set()
-    eventually(lambda: count_calls(scene.service, status="unanswered"))
+    eventually(lambda: "unanswered" in [call.status for call in stored_calls(scene.service)])
     assert "died" in finish(scene.service, doomed).error.message
     assert scene.ledger.usd + scene.ledger.usd_reserved > 0.0103
     finish(scene.service, patient)
-    eventually(lambda: count_calls(scene.service) == 0)
-
-
-def count_calls(service, **where):
-    engine = make_engine(parse_url(service.db))
-    with engine.connect() as connection:
-        count = connection.scalar(
-            select(func.count()).select_from(model_limits.calls).filter_by(**where)
-        )
-    engine.dispose()
-    return count
+    eventually(lambda: not stored_calls(scene.service))
 
 
 def test_a_call_that_outlasts_several_leases_keeps_its_place(scene, threads):
@@ -146,12 +133,7 @@ def test_an_agent_that_gives_up_waiting_is_not_scored_and_spends_nothing(scene):
     scene = scene(requests_per_minute=1)
     lease = scene.attempt()
     ask(scene.url, scene.attempt().token)
-    address = httpx.URL(scene.url)
-    request = (
-        f"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nx-api-key: {lease.token}\r\n"
-    )
-    with socket.create_connection((address.host, address.port)) as connection:
-        connection.sendall(f"{request}Content-Length: 2\r\n\r\n{{}}".encode())
+    with calling(scene.url, lease.token):
         eventually(lambda: load(scene.service)["waiting_for"] == {"requests_per_minute": 1})
     eventually(lambda: not load(scene.service)["waiting"])
     assert "left waiting for its requests_per_minute" in finish(scene.service, lease).error.message

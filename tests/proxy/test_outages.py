@@ -9,7 +9,9 @@ import pytest
 from harness.chat_model import Refuse
 from harness.processes import DEADLINE, eventually, free_port
 from harness.provider import Raw, Stream
-from harness.proxied import API_ERRORS, APIS, ask, finish, load
+from harness.proxied import API_ERRORS, APIS, ask, calling, finish, load, stored_calls
+from rollyard.api import server
+from rollyard.api.proxy.downstream import patience_in
 
 KEY = "sk-test/0123456789abcdefWXYZ"
 TIMED_OUT = {"error": {"kind": "agent", "message": "Too slow.", "timeout": True}}
@@ -168,3 +170,37 @@ def test_a_timeout_is_the_agents_own_unless_it_was_kept_waiting(scene):
     rollout = scene.service.client.rollout(throttled.rollout_id)
     assert rollout.status == "errored"
     assert "for their turn at [models.task]" in rollout.error.message
+
+
+def test_a_client_that_times_out_on_a_silent_provider_is_not_scored(scene):
+    over = threading.Event()
+    scene = scene(lambda call: over.wait(DEADLINE) and "Late.")
+    lease = scene.attempt()
+    # The client's own clock would make this a race on a busy machine.
+    headers = {"x-stainless-read-timeout": "0.05"}
+    with calling(scene.url, lease.token, headers):
+        eventually(lambda: scene.model.busy)
+        eventually(lambda: stored_calls(scene.service)[0].trouble)
+        assert "gave no answer within the 0.05 s" in finish(scene.service, lease).error.message
+    over.set()
+
+
+def test_the_official_clients_say_how_long_they_wait(start_model, api):
+    model = start_model()
+    api.create(model.url.removesuffix("/v1"), "key", timeout=44)
+    assert patience_in(model.headers[0]) == 44
+
+
+def test_a_server_that_stops_in_mid_call_records_the_outage_first(scene, threads, monkeypatch):
+    monkeypatch.setattr(server, "SHUTDOWN_SECONDS", 0.05)
+    over = threading.Event()
+    scene = scene(lambda call: over.wait(DEADLINE) and "Late.", max_concurrency=1)
+    leases = [scene.attempt() for _ in range(2)]
+    calls = [threads.submit(ask, scene.url, lease.token) for lease in leases]
+    eventually(lambda: scene.model.busy and load(scene.service)["waiting"])
+    scene.service.stop()
+    over.set()
+    assert all(isinstance(call.exception(), API_ERRORS) for call in calls)
+    scene.service.start()
+    for lease in leases:
+        assert "The server stopped" in finish(scene.service, lease).error.message

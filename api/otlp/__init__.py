@@ -1,0 +1,1 @@
+"""OTLP over HTTP: spans from any OpenTelemetry exporter."""
