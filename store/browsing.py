@@ -25,17 +25,15 @@ from rollyard.store.transaction import Transaction, decode
 
 # No index serves a status or a tag, so one request searches this many rollouts and no more.
 MOST_SEARCHED = 200_000
-PREVIEW_CHARS = 2000
+# A traceback's cause is at its end, so more is read of an error.
+PREVIEW_CHARS = {"input": 2000, "output": 2000, "error": 50_000}
 MOST_SPAN_CHARS = 8 * 2**20
 VERDICT_KEY = "verdict/test"
 
 _PLAIN = ("seq", "id", "status", "queue", "run_id", "reward", "attempts", "created_at", "tags")
 _BRIEF = select(
     *(rollouts.c[name] for name in _PLAIN),
-    *(
-        func.substr(rollouts.c[name], 1, PREVIEW_CHARS).label(name)
-        for name in ("input", "output", "error")
-    ),
+    *(func.substr(rollouts.c[name], 1, n).label(name) for name, n in PREVIEW_CHARS.items()),
 )
 _STATUSES = (
     select(rollouts.c.status, func.count().label("rollouts"))

@@ -1,6 +1,7 @@
 """The pages of rollouts."""
 
 import re
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -106,7 +107,7 @@ def _written(tags: dict[str, Any]) -> list[str]:
 
 def _start(stored: str | None) -> Any:
     """The value, or the strings in as much of it as was read."""
-    if stored is None or len(stored) < browsing.PREVIEW_CHARS:
+    with suppress(ValueError):
         return decode(stored)
-    strings = [decode(f'"{text}"') for text, is_key in _STRING.findall(stored) if not is_key]
-    return " · ".join(strings) or stored
+    found = _STRING.findall(stored or "")
+    return " · ".join(decode(f'"{text}"') for text, is_key in found if not is_key) or stored

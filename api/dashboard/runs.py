@@ -42,7 +42,8 @@ def one(tx: Transaction, visit: Visit) -> Sheet:
     view = _view(tx, visit)
     view.texts.update(browsing.texts(tx, valid_ids(view.wanted_texts())))
     with suppress(NotFound):
-        found = listings.get(tx, valid_ids(view.wanted_rollouts()))
+        ids = valid_ids(view.wanted_rollouts())
+        found = listings.get_fitting(tx, ids, with_spans=False, partly=True)
         view.rollouts = {each.id: each for each in found}
     counts = browsing.statuses(tx, view.run.id)
     context = {

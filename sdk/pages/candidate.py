@@ -59,8 +59,9 @@ class CandidateView:
             return "The texts that the search began with."
         if each.status != "kept":
             return "No reason was recorded."
-        if each.origin == "merge":
-            return f"It joins the edits of {' and '.join(f'#{n}' for n in each.parents)}."
+        if each.origin == "merge" and each.parents[1:]:
+            others = ", ".join(f"#{number}" for number in each.parents[1:])
+            return f"It adds the edits of {others} to #{each.parents[0]}."
         before, after = each.train_before, each.train_after
         if before is not None and after is not None:
             return f"It scored {score(after)} on its training batch, its parent {score(before)}."

@@ -126,8 +126,8 @@ def _folded(pieces: Sequence[Piece]) -> Iterator[Piece]:
         start = 0 if at == 0 else _break_near(text, CONTEXT_CHARS)
         end = len(text) if at == len(pieces) - 1 else _break_near(text, len(text) - CONTEXT_CHARS)
         if piece.kind == "same" and end - start > CONTEXT_CHARS:
-            yield from (Piece("same", text[:start]), Piece("folded", text[start:end]))
-            yield Piece("same", text[end:])
+            middle = Piece("folded", text[start:end])
+            yield from _joined([Piece("same", text[:start]), middle, Piece("same", text[end:])])
         else:
             yield piece
 

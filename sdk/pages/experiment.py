@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from rollyard.models.experiment import ArmSummaries, Calibration, Metrics, Summary
+from rollyard.pages import formats
 from rollyard.pages.axis import Axis, position
 
 REWARD = "reward"
 COLOURS = 6
 CHANGES_SHOWN = 10
+_UNITS = {"tokens": formats.count, "cost": formats.usd, "latency": formats.duration}
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class ExperimentView:
             ]
         self.strata_axis = _covering(s for each in self.strata for s in each.rewards.values())
         known = (n for own in metrics.arms.values() for n, s in own.items() if s.mean is not None)
-        self.measures = [name for name in dict.fromkeys(known) if name != REWARD]
+        self.measures = {name: _UNITS.get(name, formats.score) for name in known if name != REWARD}
         self.reliability = {arm: _points(each) for arm, each in metrics.calibration.items()}
         self.changes_shown = CHANGES_SHOWN
 

@@ -56,6 +56,8 @@ def cost(*totals: Total) -> str:
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return NOTHING
+    if 0 < seconds < 0.001:
+        return f"{1e6 * seconds:.0f} µs"
     if seconds < 0.9995:
         return f"{1000 * max(seconds, 0):.{1 if seconds < 0.01 else 0}f} ms"
     if seconds < 59.5:

@@ -10,21 +10,23 @@ from rollyard.pages.story import Story
 SHADES = 5
 MOST_ROWS = 250
 MOST_COLUMNS = 300
-THINNEST, THICKEST, USUAL_HEIGHT = 3, 20, 560
+THINNEST, THICKEST, USUAL_HEIGHT = 3, 20, 480
 LABEL_HEIGHT = 13
 
 
-@dataclass(frozen=True)
+@dataclass
 class Column:
     task: str
     mean: float
     scored: int
     spread: float
+    x: int = 0
+    width: int = 1
 
 
 @dataclass(frozen=True)
 class Heat:
-    """`paths` are by shade, in units of cells. Every `label_every`th row has room for a label."""
+    """`paths` are by shade, in units of the narrowest cell. Every `label_every`th row has room for a label."""
 
     rows: list[Candidate]
     columns: list[Column]
@@ -35,6 +37,10 @@ class Heat:
     label_every: int
     all_rows: int
     all_columns: int
+
+    @property
+    def width(self) -> int:
+        return self.columns[-1].x + self.columns[-1].width
 
 
 def heat(story: Story) -> Heat | None:
@@ -54,7 +60,8 @@ def heat(story: Story) -> Heat | None:
     columns = sorted(columns, key=lambda each: (-each.scored, -each.spread))[:MOST_COLUMNS]
     columns.sort(key=lambda each: (-each.scored, -each.mean))
     height = max(THINNEST, min(THICKEST, USUAL_HEIGHT // len(rows)))
-    paths = _paths(rows, [column.task for column in columns], low, high)
+    _place(columns, len(rows))
+    paths = _paths(rows, columns, low, high)
     every = -(-LABEL_HEIGHT // height)
     return Heat(rows, columns, paths, low, high, height, every, len(scored), len(rewards))
 
@@ -64,19 +71,30 @@ def _column(task: str, rewards: list[float]) -> Column:
     return Column(task, mean, len(rewards), sum(abs(reward - mean) for reward in rewards))
 
 
-def _paths(rows: list[Candidate], tasks: list[str], low: float, high: float) -> list[str]:
+def _place(columns: list[Column], rows: int) -> None:
+    """Under racing most candidates run few tasks. Those tasks get about half of the width."""
+    common = sum(2 * column.scored > rows for column in columns)
+    x = 0
+    for column in columns:
+        if 2 * column.scored > rows:
+            column.width = max(1, (len(columns) - common) // common)
+        column.x, x = x, x + column.width
+
+
+def _paths(rows: list[Candidate], columns: list[Column], low: float, high: float) -> list[str]:
     # Halved, since the distance between two finite numbers may not be finite.
     span = high / 2 - low / 2 or 1
 
     def shade(reward: float | None) -> int | None:
         return None if reward is None else round((reward / 2 - low / 2) / span * (SHADES - 1))
 
+    tasks = [column.task for column in columns]
+    edges = [0, *(column.x + column.width for column in columns)]
     strokes: list[list[str]] = [[] for _ in range(SHADES)]
     for y, row in enumerate(rows):
-        x = 0
+        at = 0
         for level, cells in groupby(map(shade, map(row.val_scores.get, tasks))):
-            width = len(list(cells))
+            start, at = at, at + len(list(cells))
             if level is not None:
-                strokes[level].append(f"M{x} {y}h{width}")
-            x += width
+                strokes[level].append(f"M{edges[start]} {y}H{edges[at]}")
     return ["".join(each) for each in strokes]

@@ -33,7 +33,8 @@ async def write_report(client: AsyncClient, run_id: str, path: str | Path) -> No
     await asyncio.gather(*map(fetch_texts, view.wanted_texts(of_all=True)))
     if ids := view.wanted_rollouts():
         with suppress(NotFound):
-            view.rollouts = {each.id: each for each in await client.wait(ids, timeout=0)}
+            found = await client.wait(ids, timeout=0, only_finished=True)
+            view.rollouts = {each.id: each for each in found}
     await asyncio.to_thread(lambda: write_text(path, _html(view)))
 
 

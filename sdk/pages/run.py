@@ -77,7 +77,7 @@ class RunSummary:
 
 
 class RunView(RunSummary):
-    """Its maker fetches what `wanted_texts` and `wanted_rollouts` name into `texts` and `rollouts`."""
+    """Its maker fills `texts` and `rollouts` with what the `wanted_` methods name."""
 
     def __init__(self, run: Run, story: Story):
         super().__init__(run)

@@ -42,7 +42,8 @@ def tree(story: Story) -> Tree | None:
         # In the order of their parents, so that no two edges from first parents cross.
         wanted = {each.number: _parent_height(each, nodes) for each in column}
         column.sort(key=lambda c: (c.number not in line, wanted[c.number], c.status != "kept"))
-        free = MARGIN
+        # The line may pass this column without a stop, and nothing else must seem to be on it.
+        free = MARGIN + ROW * bool(line and column[0].number not in line)
         for each in column:
             y = max(free, wanted[each.number])
             nodes[each.number] = Node(each, MARGIN + depth * step, y, each.number in line)

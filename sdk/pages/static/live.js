@@ -7,6 +7,8 @@ const offline = document.querySelector("#offline");
 // A page that is slow to make is asked for less often: it takes at most a tenth of the server's time.
 const REST = 10;
 const PATIENCE_MS = 30_000;
+// Rows must not run away from a reader who is about to pick one.
+const HELD = "[data-hold]:has(tr:hover, a:focus-visible)";
 
 let paused = false;
 let timer;
@@ -14,15 +16,10 @@ let timer;
 function morph(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
-  } else if (!isInUse(old) && !old.isEqualNode(fresh)) {
+  } else if (!old.matches(`form, ${HELD}`) && !old.isEqualNode(fresh)) {
     morphAttributes(old, fresh);
     morphChildren(old, fresh);
   }
-}
-
-// A form holds what is being typed, and rows must not run away from a pointer that is aiming.
-function isInUse(element) {
-  return element.matches("form, [data-hold]:has(tr:hover, :focus-visible)");
 }
 
 function morphAttributes(old, fresh) {
@@ -87,7 +84,8 @@ function schedule(least = 0) {
 }
 
 function show() {
-  toggle.textContent = paused ? "Paused" : offline.hidden ? "Live" : "Offline";
+  const state = main.querySelector(HELD) ? "Held" : "Live";
+  toggle.textContent = paused ? "Paused" : offline.hidden ? state : "Offline";
   toggle.className = toggle.textContent.toLowerCase();
 }
 

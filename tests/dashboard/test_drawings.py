@@ -1,0 +1,177 @@
+"""The pure parts of the pages: diffs, scales, and the layout of charts."""
+
+import re
+from itertools import pairwise
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness.shown_runs import candidate, family
+from rollyard.models.rollouts import Span
+from rollyard.models.runs import Event, Total
+from rollyard.pages import formats
+from rollyard.pages.axis import Axis
+from rollyard.pages.candidate import CandidateView
+from rollyard.pages.curve import curve
+from rollyard.pages.diff import MOST_PIECES, diff
+from rollyard.pages.heat import MOST_COLUMNS, heat
+from rollyard.pages.story import Story
+from rollyard.pages.tree import MOST_NODES, tree
+from rollyard.pages.waterfall import waterfall
+
+finite = st.floats(allow_nan=False, allow_infinity=False)
+prose = st.lists(st.sampled_from(["the ", "cat", " ", "\n", "\r\n", "猫", ".", "x" * 300]))
+
+
+def story_of(*candidates):
+    story = Story()
+    for seq, each in enumerate(candidates, 1):
+        story.add(Event(seq=seq, key=str(seq), kind=each.kind, data=dict(each), created_at=0))
+    return story
+
+
+def side(change, without):
+    return "".join(text for kind, text in change.pieces if kind != without)
+
+
+def marked(change, kind):
+    return [text.strip() for each, text in change.pieces if each == kind]
+
+
+@given(prose.map("".join), prose.map("".join))
+def test_a_diff_holds_both_texts_exactly(old, new):
+    change = diff("guide", old, new)
+    assert (side(change, "added"), side(change, "removed")) == (old, new)
+
+
+def test_a_diff_marks_only_the_words_that_changed():
+    change = diff("guide", "Send refunds to billing today.\n", "Send refunds to payouts today.\n")
+    assert (marked(change, "removed"), marked(change, "added")) == (["billing"], ["payouts"])
+    assert marked(diff("guide", "请把退款交给账单组", "请把退款交给付款组"), "added") == ["付款"]
+
+
+def test_text_far_from_a_change_is_folded():
+    lines = [f"Rule {n} stays as it is.\n" for n in range(200)]
+    change = diff("guide", "".join(lines), "".join([*lines[:100], "New.\n", *lines[100:]]))
+    assert [kind for kind, _ in change.pieces] == ["folded", "same", "added", "same", "folded"]
+    assert "Rule 99 " in change.pieces[1].text
+
+
+@pytest.mark.parametrize("gap", ["\n", " "])
+def test_a_diff_of_huge_texts_is_bounded_and_still_true(gap):
+    old, new = (gap.join(f"w{n * step % 977}" for n in range(40_000)) for step in (3, 5))
+    change = diff("guide", old, new)
+    assert len(change.pieces) < MOST_PIECES
+    assert (side(change, "added"), side(change, "removed")) == (old, new)
+
+
+@given(st.lists(finite, min_size=1, max_size=4))
+def test_an_axis_keeps_any_rewards_in_order_and_in_view(values):
+    axis = Axis(values)
+    places = [axis.at(value) for value in sorted(values)]
+    assert places == sorted(places)
+    assert places[0] >= 0 and places[-1] <= 100
+    labels = [label for _, label in axis.ticks]
+    assert 2 <= len(set(labels)) == len(labels) <= 8
+
+
+def test_ticks_are_round_numbers():
+    assert [label for _, label in Axis([0.305, 0.62]).ticks] == ["0.3", "0.4", "0.5", "0.6", "0.7"]
+    assert [label for _, label in Axis([0, 2], whole=True).ticks] == ["0", "1", "2"]
+
+
+def test_the_curve_follows_the_leader_down_as_well_as_up():
+    story = story_of(
+        candidate(0, scores={"a": 0}, best=True),
+        candidate(1, [0], {"a": 1}, best=True, rollouts_used=40),
+        candidate(2, [0], {"a": 0.8}, rollouts_used=60),
+        candidate(1, [0], {"a": 1, "b": 0}, best=True, rollouts_used=80),
+    )
+    drawn = curve(story, spent=90, budget=100)
+    assert drawn.line == "M0.0 100.0H40.0V0.0H80.0V50.0H90.0"
+    assert ([dot.number for dot in drawn.others], drawn.tasks) == ([2], (1, 2))
+
+
+def test_in_the_tree_children_stand_right_of_parents_and_nothing_overlaps():
+    story = story_of(*family(200, 5))
+    nodes = {node.candidate.number: node for node in tree(story).nodes}
+    assert len({(node.x, node.y) for node in nodes.values()}) == 200
+    for node in nodes.values():
+        assert all(nodes[parent].x < node.x for parent in node.candidate.parents)
+    assert {nodes[number].y for number in story.lineage()} == {nodes[0].y}
+
+
+def test_a_tree_of_too_many_keeps_the_best_ones_ancestors():
+    story = story_of(*family(MOST_NODES + 300, 5))
+    shown = {node.candidate.number for node in tree(story).nodes}
+    assert len(shown) == MOST_NODES
+    assert story.lineage() <= shown
+
+
+def test_parents_in_a_cycle_or_missing_do_not_hang_the_page():
+    story = story_of(candidate(1, [2], {"a": 1}, best=True), candidate(2, [1]), candidate(3, [9]))
+    assert (story.lineage(), len(tree(story).nodes)) == ({1, 2}, 3)
+
+
+@settings(max_examples=30)
+@given(
+    st.lists(st.dictionaries(st.sampled_from("abcdef"), st.sampled_from([0, 0.5, 1]), min_size=1))
+)
+def test_each_cell_of_the_heat_map_has_its_rewards_shade_and_others_are_blank(rows):
+    drawn = heat(story_of(*(candidate(n, scores=scores) for n, scores in enumerate(rows))))
+    cells = [{} for _ in rows]
+    for shade, path in enumerate(drawn.paths if rows else ()):
+        for start, y, end in re.findall(r"M(\d+) (\d+)H(\d+)", path):
+            inside = [c.task for c in drawn.columns if int(start) <= c.x < int(end)]
+            cells[int(y)] |= dict.fromkeys(inside, shade / 4)
+    assert cells == rows
+
+
+def test_a_heat_map_of_too_many_tasks_keeps_those_that_tell_candidates_apart():
+    alike = {f"t{n}": 1 for n in range(2 * MOST_COLUMNS)}
+    story = story_of(candidate(0, scores=alike | {"z": 0}), candidate(1, [0], alike | {"z": 1}))
+    tasks = [column.task for column in heat(story).columns]
+    assert (len(tasks), "z" in tasks) == (MOST_COLUMNS, True)
+
+
+def test_a_candidate_is_compared_with_its_parent_on_shared_tasks_only():
+    child = candidate(1, [0], {"a": 1, "b": 0, "c": 1, "extra": 1})
+    story = story_of(candidate(0, scores={"a": 0, "b": 1, "c": 1, "other": 0}), child)
+    duel = CandidateView(child, story, {}).duel
+    assert (duel.tasks, duel.won, duel.lost, duel.after - duel.before) == (3, ["a"], ["b"], 0)
+
+
+def test_spans_nest_under_their_parents_on_one_time_scale():
+    def span(id, start, end, parent=None):
+        return Span(span_id=id, name=id, start=start, end=end, parent_id=parent)
+
+    spans = [span("late", 15, 20, "root"), span("early", 10, 12, "root"), span("root", 10, 20)]
+    rows = [(row.span.name, row.depth, row.bar) for row in waterfall(spans).rows]
+    assert rows == [("root", 0, (0, 100)), ("early", 1, (0, 20)), ("late", 1, (50, 50))]
+
+
+@given(st.lists(st.tuples(st.integers(0, 8), st.none() | finite, st.none() | finite), max_size=8))
+def test_every_span_is_drawn_once_whatever_its_parent_and_times(shapes):
+    spans = [
+        Span(span_id=f"s{n}", name="", parent_id=f"s{parent}", start=start, end=end)
+        for n, (parent, start, end) in enumerate(shapes)
+    ]
+    rows = waterfall(spans).rows
+    assert sorted(row.span.span_id for row in rows) == [span.span_id for span in spans]
+    assert all(0 <= row.bar[0] < sum(row.bar) <= 100.01 for row in rows if row.bar)
+    assert all(below.depth <= above.depth + 1 for above, below in pairwise(rows))
+    assert all(formats.duration(row.seconds) for row in rows)
+
+
+def test_a_cost_that_is_not_known_is_never_shown_as_zero():
+    unpriced = Total(calls=3, unpriced_calls=3)
+    assert formats.cost(unpriced) == "unknown"
+    assert formats.cost(unpriced, Total(usd=1.5)) == "≥ $1.50"
+    assert formats.cost() == formats.NOTHING
+
+
+def test_a_long_traceback_keeps_its_last_line():
+    clipped = formats.clip("frame\n" * 100_000 + "KeyError: 'guide'")
+    assert len(clipped) < 2 * formats.MOST_CHARS
+    assert clipped.endswith("KeyError: 'guide'")
