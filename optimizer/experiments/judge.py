@@ -13,13 +13,13 @@ from rollyard.models.encoding import digest
 from rollyard.models.events import ModelReply
 from rollyard.models.experiment import JudgeReport
 from rollyard.models.upstream import ModelSpec
-from rollyard.optimizer.gepa.together import together
 from rollyard.optimizer.reflection.fitting import cut, estimate_tokens
 from rollyard.optimizer.reflection.rejection import Rejected
 from rollyard.optimizer.reflection.replies import extract_json, fenced
 from rollyard.optimizer.run.errors import ModelFailed, OutOfBudget
 from rollyard.optimizer.run.hold import HeldRun
 from rollyard.optimizer.run.model import ModelCaller
+from rollyard.optimizer.together import together
 from rollyard.placeholders import fill
 
 TEMPLATE = files(__package__).joinpath("judge_prompt.md").read_text("utf-8")

@@ -13,6 +13,8 @@ from rollyard.optimizer.run.protocol import Setup
 
 SLICE = 12
 WIDENINGS = 2
+PROPOSALS_PER_TASK = 3
+CLEAR_LEAD = 2
 MOST_FINALISTS = 3
 FINAL_SHARE = 0.2
 
@@ -34,7 +36,7 @@ class Course:
     def of(cls, setup: Setup, minibatch: int) -> Self:
         tasks, racing = validation_order(setup), setup.settings.validation == "racing"
         first = SLICE if racing else len(tasks)
-        rungs = {min(len(tasks), first * 2**step) for step in range(WIDENINGS + 1)}
+        rungs = {min(len(tasks), first * 2**step) for step in range(len(tasks).bit_length())}
         return cls(tasks, sorted(rungs), racing, minibatch, setup.repeats)
 
     @property
@@ -79,9 +81,16 @@ class Course:
         finalists = self.finalists(budget)
         return finalists * self.full_cost if finalists > 1 else self.full_cost - self.entry_cost
 
-    def is_open(self, gap: Gap) -> bool:
-        """Behind, but by less than a standard error. Being ahead is enough, after the screen."""
-        return -gap.error < gap.mean < 0
+    def widens(self, gap: Gap, size: int, proposal: int) -> bool:
+        """Whether a race that stands at `gap` should go on to `size` tasks.
+
+        Early gains are large and common, so any lead will do. Later ones are small and rare, and a
+        lead is more likely luck: the longer the search has run, the more tasks it must hold on.
+        """
+        due = max(SLICE, proposal // PROPOSALS_PER_TASK)
+        if gap.mean < 0:
+            return -gap.error < gap.mean and size <= due * 2**WIDENINGS
+        return gap.mean < CLEAR_LEAD * gap.error and size <= due
 
     def wins(self, gap: Gap) -> bool:
         """A slice is too small to show most gains, so there a tie goes to the better on train."""

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from rollyard.datasets import Task
 from rollyard.optimizer.gepa import comparison
 from rollyard.optimizer.gepa.proposal import Workshop
-from rollyard.optimizer.gepa.together import together
 from rollyard.optimizer.run.errors import RunFailed
 from rollyard.optimizer.run.protocol import Batch
+from rollyard.optimizer.together import together
 
 NOISE_PROBES = 8
 

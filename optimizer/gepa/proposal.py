@@ -13,7 +13,6 @@ from rollyard.optimizer.gepa.planner import OVERTAKEN, carried
 from rollyard.optimizer.gepa.plans import Plan, Proposed, Skip
 from rollyard.optimizer.gepa.pool import Pool
 from rollyard.optimizer.gepa.sampling import Minibatches
-from rollyard.optimizer.gepa.together import together
 from rollyard.optimizer.reflection import guards
 from rollyard.optimizer.reflection.proposers import Examples, Proposer, Request, describe_failure
 from rollyard.optimizer.reflection.records import Record, records_of
@@ -21,6 +20,7 @@ from rollyard.optimizer.reflection.rejection import Rejected
 from rollyard.optimizer.run.budget import Allowance
 from rollyard.optimizer.run.errors import ModelFailed, OutOfBudget
 from rollyard.optimizer.run.protocol import Batch, SearchSplit, Session, Setup
+from rollyard.optimizer.together import together
 
 COPIES_TASKS = "copies_tasks"
 FAILURES_SHOWN = 3
@@ -214,7 +214,9 @@ class Proposal:
 
         ahead = gap(course.rungs[0])
         for size in course.rungs[1:]:
-            if not course.is_open(ahead) or not await self._widen(rival, course.tasks[:size]):
+            if not course.widens(ahead, size, self._plan.number):
+                break
+            if not await self._widen(rival, course.tasks[:size]):
                 break
             ahead = gap(size)
         return ahead

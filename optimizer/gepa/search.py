@@ -15,11 +15,11 @@ from rollyard.optimizer.gepa.plans import Plan, Skip
 from rollyard.optimizer.gepa.pool import SEED, Pool
 from rollyard.optimizer.gepa.proposal import Proposal, Workshop
 from rollyard.optimizer.gepa.sampling import Minibatches
-from rollyard.optimizer.gepa.together import cancel
 from rollyard.optimizer.reflection.proposers import Reflection, make_proposer
 from rollyard.optimizer.run.budget import Allowance
 from rollyard.optimizer.run.errors import OutOfBudget, RunFailed
 from rollyard.optimizer.run.protocol import Estimate, Outcome, Session, Setup
+from rollyard.optimizer.together import cancel
 
 FEWEST_GENERATIONS = 16
 # A proposal spends most of its life waiting for the proposer, or for its batch's slowest rollout.

@@ -5,7 +5,6 @@ from functools import partial
 
 from rollyard.datasets import Task
 from rollyard.models.events import MetaNotes, ModelReply, Step
-from rollyard.optimizer.gepa.together import together
 from rollyard.optimizer.reflection.fitting import cut
 from rollyard.optimizer.reflection.records import records_of
 from rollyard.optimizer.run.budget import Allowance
@@ -19,6 +18,7 @@ from rollyard.optimizer.skillopt.prompts import Prompts
 from rollyard.optimizer.skillopt.review import Review, describe_steps
 from rollyard.optimizer.skillopt.state import Version
 from rollyard.optimizer.skillopt.trials import Trials
+from rollyard.optimizer.together import together
 
 LONGEST_NOTES = 2000
 LONGEST_REASONING = 4000
