@@ -3,35 +3,52 @@
 import zlib
 from array import array
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import accumulate
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
-from rollyard.errors import Invalid, TooLarge
+from rollyard.errors import Invalid, ServiceError, TooLarge
 from rollyard.models.limits import Limits, describe
 
 PIECE_BYTES = 256 * 1024
+# Room for what stands beside the value in its part, such as a rollout's tags.
+_ENVELOPE_BYTES = 64 * 1024
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1, as signed bytes
 
 
-class JsonGauge:
-    """Measures the shape of JSON piece by piece, before a parser builds any of it.
+@dataclass(frozen=True)
+class Shape:
+    """What a route's body is made of, and the names of the limits on those parts.
 
-    `items` names the limit on the objects in the body's list, for `{"rollouts": [...]}` and the
-    like. All the work is in bytes' own methods, since a Python loop would take seconds.
+    A part is a container that opens at `depth`, or with no depth any one string.
     """
 
-    def __init__(self, limits: Limits, items: str | None = None):
+    part: str
+    bytes_limit: str
+    depth: int | None = None
+    count_limit: str | None = None
+
+
+class JsonGauge:
+    """Measures JSON piece by piece, before a parser builds any of it.
+
+    All the work is in bytes' own methods, since a Python loop would take seconds. Sizes are
+    measured from below, so the store has the last word on a part that is near its limit.
+    """
+
+    def __init__(self, limits: Limits, shape: Shape | None = None):
         self._limits = limits
-        self._items_limit = items
+        self._shape = shape
         self._in_string = False
         self._escaped = False
         self._depth = 0
         self._values = 0
-        self._items = -1  # the list itself is counted once
+        self._parts = -1  # their list is counted once too
+        self._part_bytes = 0
 
     def feed(self, piece: bytes) -> None:
         if not piece:
@@ -44,22 +61,22 @@ class JsonGauge:
         depths = list(accumulate(steps, initial=self._depth))
         self._depth = depths[-1]
         self._values += structure.count(b",") + steps.count(1)
-        limits = self._limits
-        if max(depths) > limits.json_depth:
-            raise Invalid(
-                f"The JSON is nested too deep; {describe('json_depth', limits.json_depth)}."
-            )
-        if self._values > limits.json_values:
-            raise TooLarge(
-                f"The JSON has too many values; {describe('json_values', limits.json_values)}."
-            )
-        if name := self._items_limit:
-            self._items += depths[1:].count(2)
-            if self._items > getattr(limits, name):
-                what = name.partition("_")[0]
-                raise TooLarge(
-                    f"The request has too many {what}; {describe(name, getattr(limits, name))}."
-                )
+        self._check("json_depth", max(depths), "The JSON is nested too deep", Invalid)
+        self._check("json_values", self._values, "The JSON has too many values")
+        if shape := self._shape:
+            if shape.count_limit:
+                self._parts += depths[1:].count(2)
+                self._check(shape.count_limit, self._parts, f"There are too many {shape.part}s")
+            within = min(depths) >= shape.depth if shape.depth else not structure
+            self._part_bytes = self._part_bytes + _least_bytes(piece) if within else 0
+            size = self._part_bytes - _ENVELOPE_BYTES
+            self._check(shape.bytes_limit, size, f"A {shape.part} has too many bytes")
+
+    def _check(
+        self, limit: str, amount: int, cause: str, kind: type[ServiceError] = TooLarge
+    ) -> None:
+        if amount > (most := getattr(self._limits, limit)):
+            raise kind(f"{cause}; {describe(limit, most)}.")
 
     def _outside_strings(self, piece: bytes) -> bytes:
         piece = piece[self._escaped :].replace(b"\\\\", b"")
@@ -68,6 +85,12 @@ class JsonGauge:
         outside = b"".join(parts[self._in_string :: 2])
         self._in_string ^= len(parts) % 2 == 0
         return outside
+
+
+def _least_bytes(piece: bytes) -> int:
+    """Without white space, and with each escape as the one byte that it is at least."""
+    piece = piece.replace(b"\\\\", b"_")
+    return len(piece.translate(None, b" \t\r\n\\")) - 4 * piece.count(b"\\u")
 
 
 class _Inflater:

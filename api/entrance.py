@@ -1,6 +1,7 @@
 """What every request passes before it is routed: origin, token and limits, in that order."""
 
 import logging
+import re
 import time
 from collections.abc import Callable, Sequence
 
@@ -10,7 +11,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rollyard.api.access import Gatekeeper, token_in, unknown_caller
-from rollyard.api.body import JsonGauge, read_body
+from rollyard.api.body import JsonGauge, Shape, read_body
 from rollyard.api.metrics import Metrics
 from rollyard.api.replies import refusal
 from rollyard.errors import ServiceError
@@ -22,6 +23,13 @@ Dialect = Callable[[Scope, ServiceError], Response | None]
 
 # Enough for a sign-in form.
 STRANGER_BYTES = 16 * 1024
+# Not a claim, whose results are judged one by one.
+_SHAPES = {
+    "/v1/resources": Shape("resources version", "value_bytes", 2),
+    "/v1/rollouts": Shape("rollout", "value_bytes", 3, "rollouts_per_request"),
+    "/v1/attempts/*/spans": Shape("span", "span_bytes", 3, "spans_per_attempt"),
+    "/v1/attempts/*/result": Shape("text", "value_bytes"),
+}
 _REWRITTEN = (b"content-encoding", b"content-length", b"transfer-encoding")
 
 
@@ -73,7 +81,7 @@ class Entrance:
             raise unknown_caller()
         # The API takes JSON whatever the header says, since `curl -d` calls it a form.
         is_json = in_api and (path != "/v1/traces" or "json" in headers.get("content-type", ""))
-        gauge = JsonGauge(self._limits, _items_limit(path)) if is_json else None
+        gauge = JsonGauge(self._limits, _shape_of(path)) if is_json else None
         most = self._limits.request_bytes if caller else STRANGER_BYTES
         body = await read_body(receive, headers, most, gauge)
         dropped = (*_REWRITTEN, b"content-type") if is_json else _REWRITTEN
@@ -95,14 +103,8 @@ class Entrance:
             log.log(level, "request", extra={"fields": {"method": scope["method"], **fields}})
 
 
-def _items_limit(path: str) -> str | None:
-    if path == "/v1/rollouts":
-        return "rollouts_per_request"
-    return (
-        "spans_per_attempt"
-        if path.startswith("/v1/attempts/") and path.endswith("/spans")
-        else None
-    )
+def _shape_of(path: str) -> Shape | None:
+    return _SHAPES.get(re.sub(r"^/v1/attempts/[^/]+", "/v1/attempts/*", path))
 
 
 def _replaying(body: bytes, receive: Receive) -> Receive:

@@ -1,13 +1,15 @@
 """Field types and base classes of requests and replies."""
 
-from typing import Annotated, Generic, TypeVar
+from itertools import islice
+from typing import Annotated, Any, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 ID_PATTERN = r"^[A-Za-z0-9_-]{1,128}$"
 NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$"
 LABEL_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}(/[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}){0,7}$"
 LONGEST_WAIT_SECONDS = 300.0
+_MOST_KEYS = 100
 
 Id = Annotated[str, Field(pattern=ID_PATTERN)]
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
@@ -25,14 +27,24 @@ class Request(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _spare_the_report(cls, data: Any) -> Any:
+        """So many keys are refused anyway, and need not each become an error in memory."""
+        if isinstance(data, dict) and len(data) > _MOST_KEYS:
+            return dict(islice(data.items(), _MOST_KEYS))
+        return data
+
 
 class Reply(BaseModel):
     """An unknown key in a reply comes from a newer server, so it is ignored."""
 
 
+K = TypeVar("K")
 T = TypeVar("T")
-# Stops at the first mistake: a report of millions would not fit in memory.
+# These stop at the first mistake: a report of millions would not fit in memory.
 Many = Annotated[list[T], Field(fail_fast=True)]
+Map = Annotated[dict[K, T], Field(fail_fast=True)]
 
 
 class Page(Reply, Generic[T]):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import rollyard
 from harness.protocol import queue, register, running, span
-from rollyard.api.body import JsonGauge
+from rollyard.api.body import JsonGauge, Shape
 from rollyard.api.settings import limits_from_environment
 from rollyard.models.limits import Limits
 
@@ -104,13 +104,16 @@ values = st.recursive(
 )
 
 
+ROLLOUTS = Shape("rollout", "value_bytes", 3, "rollouts_per_request")
+
+
 def depth(value):
     children = value.values() if isinstance(value, dict) else value
     return 1 + max(map(depth, children), default=0) if isinstance(value, dict | list) else 0
 
 
-def passes(body, size, items=None, **limits):
-    gauge = JsonGauge(Limits(**limits), items)
+def passes(body, size, shape=None, **limits):
+    gauge = JsonGauge(Limits(**limits), shape)
     try:
         for start in range(0, len(body), size):
             gauge.feed(body[start : start + size])
@@ -122,10 +125,10 @@ def passes(body, size, items=None, **limits):
 @given(st.lists(st.fixed_dictionaries({"input": values}), min_size=2), st.integers(1, 9))
 def test_the_gauge_agrees_with_the_parser_however_the_body_is_cut(rollouts, size):
     body = json.dumps({"rollouts": rollouts}).encode()
-    levels, count, name = depth(rollouts) + 1, len(rollouts), "rollouts_per_request"
-    assert passes(body, size, name, json_depth=levels, rollouts_per_request=count)
+    levels, count = depth(rollouts) + 1, len(rollouts)
+    assert passes(body, size, ROLLOUTS, json_depth=levels, rollouts_per_request=count)
     assert not passes(body, size, json_depth=levels - 1)
-    assert not passes(body, size, name, rollouts_per_request=count - 1)
+    assert not passes(body, size, ROLLOUTS, rollouts_per_request=count - 1)
 
 
 def test_replies_end_early_rather_than_outgrow_their_limit(start_service, deployment):
@@ -140,3 +143,12 @@ def test_replies_end_early_rather_than_outgrow_their_limit(start_service, deploy
     assert len(client.wait(ids, only_finished=True)) == 2
     with pytest.raises(rollyard.TooLarge, match="REPLY_BYTES"):
         client.wait(ids[:1] * 3)
+
+
+@pytest.mark.parametrize("unit", ["x", "é", "🚂", "\\u", '"', "\0", [1, {"a": None}]])
+def test_the_gauge_stops_a_large_value_on_its_way_but_none_within_the_limit(unit):
+    value = unit * 200_000
+    size = len(json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode())
+    body = json.dumps({"rollouts": [{"input": value}] * 2}, indent=1).encode()
+    assert passes(body, 8191, ROLLOUTS, value_bytes=size)
+    assert not passes(body[: len(body) // 2 - 100], 8191, ROLLOUTS, value_bytes=size // 10)

@@ -1,0 +1,77 @@
+"""The public surface is kept for good, and the manual lists all of it."""
+
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+import typer
+from pydantic import BaseModel
+
+import rollyard
+import rollyard.gepa
+from rollyard.cli.main import build
+
+HERE = Path(__file__).parent
+DOCS = HERE.parents[1] / "docs"
+
+
+def python_names():
+    for module in (rollyard, rollyard.gepa):
+        for name in module.__all__:
+            yield from described(f"{module.__name__}.{name}", getattr(module, name))
+
+
+def described(name, value):
+    if inspect.isfunction(value):
+        parameters = inspect.signature(value).parameters.values()
+        bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
+        yield f"{name}{inspect.Signature(bare)}"
+    elif not inspect.isclass(value):
+        yield name
+    elif issubclass(value, BaseModel):
+        yield from (f"{name}.{field}" for field in value.model_fields)
+    elif issubclass(value, Exception):
+        yield f"{name} is a {value.__base__.__name__}"
+    else:
+        for member, each in inspect.getmembers(value):
+            if member == "__init__" or not member.startswith("_"):
+                yield from described(f"{name}.{member}", each)
+
+
+def options():
+    commands = typer.main.get_command(build()).commands
+    return {
+        name: [flag for each in command.params for flag in each.opts if flag.startswith("--")]
+        for name, command in commands.items()
+    }
+
+
+@pytest.fixture
+def spec(embedded):
+    return embedded.http.get("/openapi.json").json()
+
+
+def routes(spec):
+    return {f"{verb.upper()} {path}" for path, verbs in spec["paths"].items() for verb in verbs}
+
+
+def test_the_surface_is_what_was_promised(spec):
+    surface = {*python_names(), *routes(spec)}
+    surface |= {f"rollyard {name} {flag}" for name, flags in options().items() for flag in flags}
+    for name, schema in spec["components"]["schemas"].items():
+        surface |= {f"json {name}.{field}" for field in schema.get("properties", ())}
+    promised = set((HERE / "surface.txt").read_text(encoding="utf-8").splitlines())
+    assert not promised - surface, "Programs may rely on these."
+    assert not surface - promised, "Add these to surface.txt, if they are to be kept for good."
+
+
+def test_the_manual_lists_every_route(spec):
+    page = (DOCS / "http.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"^\| `([A-Z]+ /\S+)`", page, re.MULTILINE)) == routes(spec)
+
+
+def test_the_manual_lists_every_command_and_option():
+    page = (DOCS / "cli.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| `([a-z]+)[^|]*\|[^|]*\|([^|]*)\|$", page, re.MULTILINE)
+    assert {name: re.findall(r"--[a-z-]+", flags) for name, flags in rows} == options()
