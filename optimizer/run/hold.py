@@ -24,7 +24,7 @@ HOLD_SECONDS = 30.0
 TICK_SECONDS = 1.0
 LEAVE_SECONDS = 5.0
 PAGE = 500
-_LASTING = {"seconds", "seed_val", "best_val", "best_candidate"}
+_LASTING = {"seconds", "seed_val", "best_val", "best_candidate", "best_resources_id"}
 
 
 async def find_run(client: AsyncClient, name: str, kind: str) -> Run | None:
@@ -92,7 +92,21 @@ class HeldRun:
         await self.update(status=status, result=result, progress=self.report(), release=True)
 
     def report(self) -> dict[str, Any]:
-        """Brings `progress` up to date."""
+        """Brings `progress` up to date, and tells the watchers."""
+        self._refresh()
+        for watcher in self.watchers:
+            watcher()
+        return self.progress.model_dump()
+
+    async def cancel_lost(self, before: float) -> None:
+        """Gives up the attempts that began before a time, in place of waiting out their leases."""
+        running = await _all(
+            lambda after: self.client.rollouts(run_id=self.id, status="running", after=after)
+        )
+        if lost := [each.id for each in running if each.attempts[-1].started_at < before]:
+            await self.client.cancel(lost, run_id=self.id, fence=self.fence)
+
+    def _refresh(self) -> None:
         ledger = self.run.ledger
         reflection = ledger.roles.get("reflection")
         self.progress.seconds = self.seconds
@@ -100,9 +114,6 @@ class HeldRun:
         self.progress.usd = ledger.usd
         self.progress.model_calls = reflection.calls if reflection else 0
         self.progress.waiting = list(filter(None, self._waiting.values()))
-        for watcher in self.watchers:
-            watcher()
-        return self.progress.model_dump()
 
     async def load_journal(self, kind: str | None = None) -> None:
         async def write(events: list[NewEvent]) -> None:
@@ -115,6 +126,7 @@ class HeldRun:
 
     async def _keep(self, holder: str) -> None:
         renewed = time.monotonic()
+        proxied = bool((await self.client.info()).models)
         while True:
             await asyncio.sleep(TICK_SECONDS)
             async with self._updating:
@@ -123,7 +135,17 @@ class HeldRun:
                     await self.client.hold_run(self.id, renewal)
                     renewed = time.monotonic()
             await self.journal.flush()
-            await self.update(progress=self.report())
+            if proxied:
+                await self._watch_proxy()
+            self._refresh()
+            await self.update(progress=self.progress.model_dump())
+            self.report()
+
+    async def _watch_proxy(self) -> None:
+        models = (await self.client.model_usage(run_id=self.id)).models
+        waits = ((name, usage.describe_wait()) for name, usage in models.items())
+        said = (f"Waiting for [models.{name}]: {why}." for name, why in waits if why)
+        self._waiting["proxy"] = " ".join(said)
 
     async def _leave(self, error: BaseException | None) -> None:
         """Rollouts that are running are paid for, so they may finish, for a resume to find."""

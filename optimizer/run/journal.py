@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar, cast
 
@@ -28,27 +29,27 @@ class Journal:
     """The first event of a kind under a key stands for good. With no `write`, nothing is stored."""
 
     def __init__(self, events: Iterable[Event] = (), write: Write | None = None):
-        self._data = {event.key: event.data for event in events}
+        self._data: defaultdict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
+        for event in events:
+            self._data[event.kind][event.key] = event.data
         self._write = write
         self._unwritten: list[NewEvent] = []
         self._writing = asyncio.Lock()
 
     def get(self, key: str, kind: type[P]) -> P | None:
-        data = self._data.get(_stored_key(kind.kind, key))
+        data = self._data[kind.kind].get(_stored_key(kind.kind, key))
         return None if data is None else kind.model_validate(data)
 
     def all(self, kind: type[P]) -> list[P]:
         """Every event of a kind, in the order of recording."""
-        prefix = f"{kind.kind}/"
-        found = (data for key, data in self._data.items() if key.startswith(prefix))
-        return [kind.model_validate(data) for data in found]
+        return [kind.model_validate(data) for data in self._data[kind.kind].values()]
 
     def note(self, key: str, payload: Payload) -> None:
         """Records without waiting. A crash may lose the latest notes, but leaves no gap."""
-        key = _stored_key(payload.kind, key)
-        if key not in self._data:
-            self._data[key] = payload.model_dump()
-            self._queue(key, payload.kind, self._data[key])
+        key, recorded = _stored_key(payload.kind, key), self._data[payload.kind]
+        if key not in recorded:
+            recorded[key] = payload.model_dump()
+            self._queue(key, payload.kind, recorded[key])
 
     def log(self, key: str, payload: Payload) -> None:
         """A note for people only, under a key never used before. It is not kept in memory."""

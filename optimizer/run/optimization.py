@@ -22,7 +22,12 @@ from rollyard.optimizer.run.searching import run_search
 
 
 class Optimization:
-    def __init__(self, prepared: Prepared, client: AsyncClient, out: Path):
+    """`embedded_since` is when this process started its own server, if it did."""
+
+    def __init__(
+        self, prepared: Prepared, client: AsyncClient, out: Path, embedded_since: float | None
+    ):
+        self._embedded_since = embedded_since
         self._prepared = prepared
         self._job = prepared.job
         self._client = client
@@ -30,7 +35,7 @@ class Optimization:
         self._previous: Run | None = None
         self.resumed: Run | None = None
 
-    async def check(self, *, fresh: bool, embedded: bool) -> None:
+    async def check(self, *, fresh: bool) -> None:
         """Finds the run to resume, and refuses a job that differs from it or cannot work."""
         self._previous = await find_run(self._client, self._job.name, KIND)
         searching = True
@@ -40,7 +45,7 @@ class Optimization:
             if run.status == "finished":
                 return
             searching = not (await self._client.events(run.id, kind=SearchEnded.kind)).items
-        await self._prepared.check(embedded=embedded, searching=searching)
+        await self._prepared.check(embedded=self._embedded_since is not None, searching=searching)
 
     async def start(self) -> Run:
         if self.resumed:
@@ -68,6 +73,9 @@ class Optimization:
         async with holding(self._client, run) as held:
             pace = Pace(self._job.budget.minutes)
             held.watchers += [lambda: pace(held.progress), lambda: show(held.progress)]
+            if self._embedded_since is not None:
+                # The workers of an earlier embedded server died with it.
+                await held.cancel_lost(before=self._embedded_since)
             runner = await Runner.open(held, slots)
             ended = held.journal.get("search", SearchEnded)
             ended = ended or await self._search(held, runner, slots)

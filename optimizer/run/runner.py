@@ -60,12 +60,12 @@ class Runner:
         flights: dict[str, _Flight] = {}
         refused: Rollout | None = None
         while True:
-            if refused is None:
+            late = deadline is not None and time.monotonic() >= deadline
+            if refused is None and not late:
                 self._admit(source, flights)
             await self._submit(flights)
             if not flights:
                 break
-            late = deadline is not None and time.monotonic() >= deadline
             if late:
                 await self._held.client.cancel(list(flights))
             for rollout in await self._wait(flights, spans, deadline):

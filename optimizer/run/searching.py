@@ -4,6 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack
 
 from rollyard.errors import InputError
+from rollyard.models.encoding import resources_id
 from rollyard.models.events import ModelReply, SearchEnded
 from rollyard.optimizer.run.batches import Batches
 from rollyard.optimizer.run.budget import SearchBudget
@@ -36,6 +37,7 @@ class _Standing:
         if best.texts == self._seed.texts:
             progress.seed_val = best.val
         progress.best_val, progress.best_candidate = best.val, best.number
+        progress.best_resources_id = resources_id(best.texts)
 
     def say(self, note: str) -> None:
         self._held.progress.note = note[:LONGEST_NOTE]
@@ -59,6 +61,7 @@ async def run_search(prepared: Prepared, held: HeldRun, runner: Runner, slots: i
     )
     batches = Batches(held, runner, budget, spending, prepared.target, job)
     standing = _Standing(held, Best(prepared.texts, None))
+    earlier = held.progress.model_copy()
     async with AsyncExitStack() as stack:
         model: Model = _NoModel()
         if prepared.estimate.least_model_calls:
@@ -66,6 +69,13 @@ async def run_search(prepared: Prepared, held: HeldRun, runner: Runner, slots: i
             model = await stack.enter_async_context(caller)
         session = Session(batches, model, budget, held.journal, standing, slots)
         outcome = await _within_budget(prepared, session, spending, standing)
+    if outcome is None:
+        best = standing.best
+        if earlier.best_resources_id and budget.used == history.distinct:
+            # The replay may not have got as far as the run had.
+            texts = await batches.texts(earlier.best_resources_id)
+            best = Best(texts, earlier.best_val, earlier.best_candidate or 0)
+        outcome = Outcome(best, "budget.minutes", seed_val=standing.seed_val)
     held.progress.seed_val = outcome.seed_val
     standing.lead(outcome.best)
     return SearchEnded(
@@ -81,7 +91,8 @@ async def run_search(prepared: Prepared, held: HeldRun, runner: Runner, slots: i
 
 async def _within_budget(
     prepared: Prepared, session: Session, spending: Spending, standing: _Standing
-) -> Outcome:
+) -> Outcome | None:
+    """None if the search had to be cut off, to leave time for the final test."""
     search = asyncio.create_task(prepared.search.run(session))
     try:
         while not search.done():
@@ -92,8 +103,9 @@ async def _within_budget(
     finally:
         search.cancel()
         await asyncio.gather(search, return_exceptions=True)
-    error = OutOfBudget("minutes") if search.cancelled() else search.exception()
-    if error is None:
+    if search.cancelled():
+        return None
+    if (error := search.exception()) is None:
         return search.result()
     errors = _leaves(error)
     fault = next((each for each in errors if not isinstance(each, OutOfBudget)), errors[0])

@@ -1,6 +1,7 @@
 """`rollyard.optimize`: an optimization, with the service that it needs."""
 
 import logging
+import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,6 +59,7 @@ async def run_optimization(
     splits = load_splits(job)
     if not options.dry_run:
         check_writable(options.out)
+    embedded_since = None if options.server else time.time()
     async with open_service(
         job,
         server=options.server,
@@ -69,8 +71,8 @@ async def run_optimization(
         prepared = await prepare(job, splits, service.client, service.agent_version)
         if function := options.function:
             prepared.plan.agent = f"the function {getattr(function, '__name__', 'given')}"
-        optimization = Optimization(prepared, service.client, options.out)
-        await optimization.check(fresh=options.fresh, embedded=options.server is None)
+        optimization = Optimization(prepared, service.client, options.out, embedded_since)
+        await optimization.check(fresh=options.fresh)
         run = optimization.resumed if options.dry_run else await optimization.start()
         resumed = optimization.resumed is not None
         opened(Opening(prepared.plan, run, resumed, service.url, service.slots))

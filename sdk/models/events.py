@@ -154,6 +154,7 @@ class Progress(Reply):
     seed_val: float | None = None
     best_val: float | None = None
     best_candidate: int | None = None
+    best_resources_id: str | None = None
     rollouts_used: int = 0
     rollouts_expected: int | None = None
     model_calls: int = 0

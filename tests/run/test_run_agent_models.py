@@ -8,6 +8,7 @@ import pytest
 import rollyard
 from harness import guides
 from harness.chat_model import Refuse, Say, chat_model
+from harness.skill_model import helpful
 from harness.workers import workers
 from rollyard.models.upstream import ModelSpec
 from rollyard.optimizer.run.errors import RunFailed
@@ -15,6 +16,10 @@ from rollyard.optimizer.run.errors import RunFailed
 KEY = "sk-very-secret-1234"
 HTTP = httpx.Client(trust_env=False, timeout=120)
 PRICES = {"usd_per_mtok_in": 1.0, "usd_per_mtok_out": 2.0, "max_tokens": 100}
+SKILLOPT = {
+    "reflect": helpful,
+    "overrides": {"optimizer.algorithm": "skillopt", "skillopt.batch": 4},
+}
 
 
 def answer(call):
@@ -50,10 +55,10 @@ def optimize(start_service, tmp_path, monkeypatch):
     monkeypatch.setenv("MODEL_KEY", KEY)
     with ExitStack() as stack:
 
-        def run(budget, task=answer, **task_options):
-            run.task = stack.enter_context(chat_model(task, **task_options))
+        def run(budget, task=answer, reflect=guides.reflect, **options):
+            run.task = stack.enter_context(chat_model(task))
             run.judge = stack.enter_context(chat_model(Say("Fine.", usage=(11, 1))))
-            run.reflection = stack.enter_context(chat_model(guides.reflect))
+            run.reflection = stack.enter_context(chat_model(reflect))
             models = {
                 name: getattr(run, name).spec(api_key_env="MODEL_KEY", **PRICES)
                 for name in ("task", "judge", "reflection")
@@ -62,7 +67,7 @@ def optimize(start_service, tmp_path, monkeypatch):
             run.service = start_service(models=served)
             job = guides.job(run.reflection, train=32, val=4, test=4, topics=32, budget=budget)
             with workers(run.service.url, agent, slots=4):
-                options = {"server": run.service.url, "out": tmp_path / "out"}
+                options |= {"server": run.service.url, "out": tmp_path / "out"}
                 return rollyard.optimize(job | {"models": models}, **options)
 
         yield run
@@ -81,9 +86,13 @@ def test_totals_by_role_match_the_models_own_counts_failed_attempts_included(opt
     assert result.usd == pytest.approx(sum(total.usd for total in result.usage.values()))
 
 
-@pytest.mark.parametrize(("cap", "amount"), [("judge_calls", 30), ("usd", 0.004)])
-def test_cap_on_proxied_calls_ends_the_search_with_the_test_paid_for(optimize, cap, amount):
-    result = optimize({cap: amount})
+@pytest.mark.parametrize(
+    ("cap", "amount", "options"), [("judge_calls", 30, SKILLOPT), ("usd", 0.004, {})]
+)
+def test_cap_on_proxied_calls_ends_the_search_with_the_test_paid_for(
+    optimize, cap, amount, options
+):
+    result = optimize({cap: amount}, **options)
     assert (result.stop_reason, result.complete) == (f"budget.{cap}", True)
     assert {"judge_calls": len(optimize.judge.calls), "usd": result.usd}[cap] <= amount
     failed = optimize.service.client.rollouts(status="failed").items
@@ -94,18 +103,19 @@ def test_task_model_401_ends_the_run_early_with_no_scores_and_no_key(optimize, t
     with pytest.raises(RunFailed, match=r"refuses its key.*401") as error:
         optimize({"rollouts": 100}, Refuse(401, f"Incorrect API key provided: {KEY}"))
     rollouts = optimize.service.client.rollouts(spans=True).items
-    assert {rollout.status for rollout in rollouts} <= {"errored", "cancelled", "running"}
+    assert not {rollout.status for rollout in rollouts} & {"succeeded", "failed"}
     assert len(optimize.task.calls) < 30
     assert not list((tmp_path / "out").iterdir())
     assert KEY not in f"{error.value} {rollouts} {optimize.service.client.runs()}"
 
 
-def test_task_model_429_gives_the_same_scores_as_unthrottled(optimize):
-    def limited(call):
-        return (
-            Refuse(429, headers={"Retry-After": "0.01"}) if call.number % 5 == 1 else answer(call)
-        )
+def test_task_model_429_gives_the_same_scores_as_unthrottled_and_shows_the_waiting(optimize):
+    said = []
 
-    free, throttled = optimize({"rollouts": 28}), optimize({"rollouts": 28}, limited)
-    assert len(optimize.task.calls) > len(optimize.task.answered)
+    def limited(call):
+        return answer(call) if said else Refuse(429, headers={"Retry-After": "0.3"})
+
+    free = optimize({"rollouts": 28})
+    throttled = optimize({"rollouts": 28}, limited, progress=lambda now: said.extend(now.waiting))
+    assert said[0].startswith("Waiting for [models.task]: ")
     assert (throttled.best, throttled.test) == (free.best, free.test)

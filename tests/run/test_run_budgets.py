@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 import rollyard
 from harness import guides
-from harness.chat_model import Say, chat_model
+from harness.chat_model import Refuse, Say, chat_model
 from rollyard.job.budget import Budget
 from rollyard.optimizer.run.budget import SearchBudget
-from rollyard.optimizer.run.errors import OutOfBudget
+from rollyard.optimizer.run.errors import OutOfBudget, RunFailed
 from rollyard.optimizer.run.journal import Journal
 from rollyard.optimizer.run.shares import Price, Shares, least_cap
 
@@ -87,17 +87,29 @@ def test_model_calls_running_out_is_a_normal_end(yard):
     assert result.test.gain > 0
 
 
-def test_minutes_running_out_cuts_a_hung_search_and_more_minutes_only_finish_the_test(yard):
+@pytest.mark.parametrize("algorithm", ["gepa", "skillopt"])
+def test_minutes_cut_a_hung_search_and_more_minutes_only_finish_the_test(yard, algorithm):
     release = threading.Event()
     with chat_model(lambda call: release.wait() and "late") as model:
+        job = guides.job(model, train=8, optimizer={"algorithm": algorithm}, budget={})
         try:
-            first = yard.optimize(guides.job(model, budget={"minutes": 0.03}))
-            result = yard.optimize(guides.job(model, budget={"minutes": 10}))
+            first = yard.optimize(job, {"budget.minutes": 0.03})
+            result = yard.optimize(job, {"budget.minutes": 10})
         finally:
             release.set()
     assert first.stop_reason == result.stop_reason == "budget.minutes"
     assert result.complete
     assert len(model.calls) <= 1
+
+
+def test_resume_with_no_minutes_left_keeps_the_best_that_the_run_had(yard):
+    with chat_model(lambda call: Refuse(401) if call.number else guides.reflect(call)) as model:
+        with pytest.raises(RunFailed):
+            yard.optimize(guides.job(model))
+        result = yard.optimize(guides.job(model), {"budget.minutes": 1e-6})
+    assert (result.stop_reason, result.best.candidate) == ("budget.minutes", 1)
+    assert (result.complete, result.test.verdict, yard.run().status) == (False, None, "stopped")
+    assert "Raise budget.minutes" in result.test.reason
 
 
 def test_reflection_is_totalled_from_the_usage_that_the_model_reports(yard):

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import re
 import signal
 from pathlib import Path
@@ -84,7 +85,7 @@ def wait_for(path, process):
     assert process.poll() is None, process.output()
 
 
-def test_ctrl_c_and_sigterm_stop_cleanly_leave_no_process_and_resume(spawn, tmp_path):
+def test_ctrl_c_and_sigterm_leave_no_process_and_even_sigkill_can_be_resumed(spawn, tmp_path):
     (tmp_path / "agent.py").write_text(AGENT, encoding="utf-8")
     job = write_job(tmp_path, guides.job(agent="agent.py:solve"))
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -92,13 +93,17 @@ def test_ctrl_c_and_sigterm_stop_cleanly_leave_no_process_and_resume(spawn, tmp_
         wait_for(tmp_path / "waiting", process)
         family = process.descendants()
         # A terminal sends Ctrl-C to every process of the job, and a supervisor SIGTERM to one.
-        (process.signal_tree if number == signal.SIGINT else process.send_signal)(number)
+        (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
         assert process.wait(120) == 128 + number, process.output()
         assert family
         assert not [each for each in family if each.is_running() and each.status() != "zombie"]
         assert "Run the same command again" in process.output()
-        assert "Traceback" not in process.output()
+        assert not process.output().count("Traceback"), process.output()
         (tmp_path / "waiting").unlink()
+
+    process = spawn("optimize", job, "--workers", 1, cwd=tmp_path)
+    wait_for(tmp_path / "waiting", process)
+    process.close()
 
     (tmp_path / "go").touch()
     process = spawn("optimize", job, "--workers", 1, cwd=tmp_path)

@@ -16,7 +16,9 @@ from rollyard.optimizer.run.holders import is_alive, new_holder
 
 
 def files(folder):
-    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+    """The report says when it was written, so only its presence counts."""
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return {path: path.suffix == ".html" or path.read_bytes() for path in paths}
 
 
 def test_finished_run_rewrites_its_outputs_and_spends_nothing(yard):

@@ -12,7 +12,8 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "skill"
 RULE = "Use the catalogue's own codes."
 
 
-def test_example_trains_its_skill_from_tool_traces_with_a_scripted_model(tmp_path):
+def test_example_trains_its_skill_from_tool_traces_with_a_scripted_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     folder = shutil.copytree(
         EXAMPLE, tmp_path / "skill", ignore=shutil.ignore_patterns(".*", "out")
     )

@@ -159,13 +159,15 @@ def test_mistakes_in_the_job_are_refused_before_spending(yard, tmp_path):
     assert not yard.agent.calls
 
 
-@pytest.mark.parametrize(("cap", "amount"), [("rollouts", 45), ("model_calls", 7)])
+@pytest.mark.parametrize(("cap", "amount"), [("rollouts", 45), ("model_calls", 7), ("usd", 45)])
 def test_budget_running_out_ends_with_a_result_and_a_reason(yard, cap, amount):
     with chat_model(helpful) as model:
-        result = yard.optimize(job(model, budget={cap: amount}))
+        free = model.spec(usd_per_mtok_in=0, usd_per_mtok_out=0)
+        settings = job(model, budget={cap: amount, "usd_per_rollout": 1})
+        result = yard.optimize(settings, {"models.reflection": free})
     assert (result.stop_reason, result.complete) == (f"budget.{cap}", True)
     assert result.best.val > result.seed.val
-    assert {"rollouts": yard.agent.count(), "model_calls": len(model.calls)}[cap] <= amount
+    assert (len(model.calls) if cap == "model_calls" else yard.agent.count()) <= amount
 
 
 def test_sigkill_in_every_phase_gives_the_same_result_and_pays_nothing_twice(yard):
