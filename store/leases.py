@@ -29,15 +29,19 @@ def _extension(*which: ColumnElement[bool]) -> ColumnElement[bool]:
     return attempts.c.id.in_(select(attempts.c.id).where(*which).with_for_update(skip_locked=True))
 
 
-_RENEW = update(attempts).where(_extension(is_running, among(attempts.c.id, "ids")))
+_RENEW = (
+    update(attempts)
+    .where(_extension(is_running, among(attempts.c.id, "ids")))
+    .returning(attempts.c.id)
+)
 _RENEW_ALL = update(attempts).where(_extension(is_running))
 
 
-def heartbeat(tx: Transaction, worker_id: str, ids: Collection[str]) -> list[str]:
-    """Returns those of `ids` that the worker must stop."""
+def heartbeat(tx: Transaction, worker_id: str, ids: Collection[str]) -> tuple[list[str], set[str]]:
+    """Returns those of `ids` that must stop, and those that another write kept from renewal."""
     worker = workers.heard(tx, worker_id)
     if not ids:
-        return []
+        return [], set()
     running = {row.id: row for row in tx.all(_LISTED, worker_id=worker_id, ids=ids)}
     # Only a heartbeat shows that an agent is still at work. Silence may be an outage.
     late = [
@@ -50,12 +54,18 @@ def heartbeat(tx: Transaction, worker_id: str, ids: Collection[str]) -> list[str
     if late:
         _time_out(tx, late)
     kept = running.keys() - late
-    if tx.run(_RENEW, ids=kept, expires_at=tx.now + tx.policy.lease_seconds) < len(kept):
-        # Some were locked by a write, which may or may not have ended them.
-        held = endings.lock(tx, kept)
-        kept = {id for id in kept if held[id].status == AttemptStatus.RUNNING}
-        tx.run(_RENEW, ids=kept, expires_at=tx.clock() + tx.policy.lease_seconds)
-    return [id for id in ids if id not in kept]
+    return [id for id in ids if id not in kept], kept - _renew(tx, kept)
+
+
+def renew_busy(tx: Transaction, ids: Collection[str]) -> None:
+    """Waits for the locks, in a transaction that holds no others and so cannot deadlock."""
+    endings.lock(tx, ids)
+    _renew(tx, ids)
+
+
+def _renew(tx: Transaction, ids: Collection[str]) -> set[str]:
+    expires_at = tx.clock() + tx.policy.lease_seconds
+    return {row.id for row in tx.all(_RENEW, ids=ids, expires_at=expires_at)}
 
 
 def _time_out(tx: Transaction, ids: list[str]) -> None:

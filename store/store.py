@@ -126,6 +126,13 @@ class Store:
             taken = await self.write(again)
         return taken.leases, refusals
 
+    async def heartbeat(self, worker_id: str, ids: list[str]) -> list[str]:
+        """Returns those of `ids` that the worker must stop."""
+        stop, busy = await self.write(leases.heartbeat, worker_id, ids)
+        if busy:
+            await self.write(leases.renew_busy, busy)
+        return stop
+
     async def wait(self, request: WaitRequest) -> list[Rollout]:
         deadline = time.monotonic() + min(request.timeout, LONGEST_WAIT_SECONDS)
         until = request.until

@@ -67,7 +67,7 @@ async def claim(request: Request, id: PathId, body: Claim) -> Response:
 @router.post("/workers/{id}/heartbeat", response_model=Orders, dependencies=_WORKER)
 async def heartbeat(request: Request, id: PathId, body: Heartbeat) -> Response:
     """Renew the leases of these attempts. Send it three times per lease."""
-    return reply(Orders(stop=await store_of(request).write(leases.heartbeat, id, body.attempt_ids)))
+    return reply(Orders(stop=await store_of(request).heartbeat(id, body.attempt_ids)))
 
 
 @router.delete("/workers/{id}", dependencies=_WORKER)

@@ -9,6 +9,7 @@ from rollyard.models.base import (
     Duration,
     Id,
     Many,
+    Map,
     Name,
     Number,
     Reply,
@@ -18,11 +19,11 @@ from rollyard.models.base import (
 )
 from rollyard.models.states import FINAL, AttemptStatus, Status
 
-Tags = Annotated[dict[Name, Title | int | bool | Number], Field(max_length=32)]
+Tags = Annotated[Map[Name, Title | int | bool | Number], Field(max_length=32)]
 
 
 class NewResources(Request):
-    texts: dict[str, str]
+    texts: Map[str, str]
 
 
 class Resources(Reply):
@@ -75,10 +76,10 @@ class NewRollout(Request):
     agent_version: Title | None = Field(
         None, description="Workers that registered another version are not given this rollout."
     )
-    models: dict[Name, Name] = Field(
+    models: Map[Name, Name] = Field(
         {}, description="Which of the server's models stands behind a name that the agent uses."
     )
-    model_fingerprints: dict[Name, Id] = Field(
+    model_fingerprints: Map[Name, Id] = Field(
         {},
         description="From `GET /v1/info`. A server on which one of these models has other "
         "settings does not hand the rollout out.",

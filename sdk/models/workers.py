@@ -4,7 +4,19 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from rollyard.models.base import Count, Id, Many, Name, Number, Reply, Request, Title, Usd, Wait
+from rollyard.models.base import (
+    Count,
+    Id,
+    Many,
+    Map,
+    Name,
+    Number,
+    Reply,
+    Request,
+    Title,
+    Usd,
+    Wait,
+)
 from rollyard.models.limits import Limits
 from rollyard.models.rollouts import Span
 
@@ -57,9 +69,9 @@ class Report(Request):
     reward: Number | None = None
     output: Any = None
     feedback: str | None = None
-    scores: dict[str, Number] = {}
+    scores: Map[str, Number] = {}
     usd: Usd | None = None
-    spans: Many[Span] = []
+    spans: Many[Span] = Field([], max_length=100_000)
     error: Failure | None = None
 
 
