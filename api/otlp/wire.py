@@ -18,13 +18,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span as WireSpan
 
-from rollyard.errors import Invalid, TooLarge
+from rollyard.api.otlp.gauge import ProtobufGauge
+from rollyard.errors import Invalid
 from rollyard.models.encoding import dumps
-from rollyard.models.limits import Limits, describe
+from rollyard.models.limits import Limits
 from rollyard.models.rollouts import Span
 
-# The fewest JSON values that a span can be written in.
-VALUES_A_SPAN = 10
 REASONS_SHOWN = 3
 _STATUSES: dict[int, Literal["ok", "error"]] = {1: "ok", 2: "error"}
 _RPC_CODES = {400: 3, 401: 16, 403: 7, 413: 8, 415: 3, 429: 8, 503: 14}
@@ -45,18 +44,18 @@ class Export:
 def read(body: bytes, as_json: bool, limits: Limits) -> Export:
     """A span that cannot be read is rejected alone."""
     export = Export()
-    spans = _json_spans(body, export.rejected) if as_json else _protobuf_spans(body)
-    for number, span in enumerate(spans):
-        if number * VALUES_A_SPAN > limits.json_values:
-            raise TooLarge(
-                f"The export has too many values; {describe('json_values', limits.json_values)}."
-            )
+    gauge = ProtobufGauge(limits)
+    for span in _json_spans(body, export.rejected) if as_json else _protobuf_spans(body, gauge):
+        if as_json:
+            # An empty object is one value to the entrance, but a whole span or event here.
+            gauge.feed(span.SerializeToString(), WireSpan.DESCRIPTOR)
         export.add(span)
     return export
 
 
-def _protobuf_spans(body: bytes) -> Iterator[WireSpan]:
+def _protobuf_spans(body: bytes, gauge: ProtobufGauge) -> Iterator[WireSpan]:
     try:
+        gauge.feed(body, ExportTraceServiceRequest.DESCRIPTOR)
         request = ExportTraceServiceRequest.FromString(body)
     except DecodeError:
         raise Invalid(

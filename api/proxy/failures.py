@@ -36,9 +36,9 @@ class CallFailed(Exception):
         return busy and not self.final
 
 
-def misconfigured(message: str) -> CallFailed:
-    """The status is one that agents' own error handling takes for an outage too."""
-    return CallFailed(503, message, final=True)
+def misconfigured(message: str, status: int = 400) -> CallFailed:
+    """No prompt could mend this, so it is an outage, though a retry would not help either."""
+    return CallFailed(status, message, final=True)
 
 
 def unreachable(provider: Provider, error: httpx.RequestError) -> CallFailed:

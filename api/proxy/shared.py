@@ -45,13 +45,14 @@ class Shared:
         if name not in specs:
             raise misconfigured(
                 f"The server has no model named {name!r}; it has: {', '.join(specs) or 'none'}. "
-                f"Add [models.{name}] to the job, or to the file for `rollyard serve --models`."
+                f"Add [models.{name}] to the job, or to the file for `rollyard serve --models`.",
+                404,
             )
         if name not in self._upstreams:
             try:
                 self._upstreams[name] = Upstream(name, specs[name])
             except InputError as error:
-                raise misconfigured(f"On the server, {error}") from None
+                raise misconfigured(f"On the server, {error}", 503) from None
         return self._upstreams[name]
 
     async def identify(self, attempt_id: str) -> tuple[Caller, dict[str, str]]:

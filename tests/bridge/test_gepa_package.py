@@ -70,11 +70,11 @@ def search(adapter, **options):
     return result.candidates, result.parents, scores, reflection.prompts
 
 
-def test_an_existing_adapter_gives_the_same_search_on_workers_as_in_process(service):
+def test_an_existing_adapter_gives_the_same_search_on_workers_as_in_process(embedded):
     own = DefaultAdapter(task_model)
     # The same texts are stored already, in another order.
-    service.client.put_resources(dict(reversed(SEED.items())))
-    with workers(service.url, as_agent(own)), RemoteAdapter(own, service.url) as remote:
+    embedded.client.put_resources(dict(reversed(SEED.items())))
+    with workers(embedded.url, as_agent(own)), RemoteAdapter(own, embedded.url) as remote:
         assert search(remote, use_merge=True) == search(own, use_merge=True)
 
 

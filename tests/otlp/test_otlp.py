@@ -4,6 +4,7 @@ import gzip
 import json
 
 import pytest
+from google.protobuf.message import DecodeError
 from google.rpc.status_pb2 import Status
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,7 +12,10 @@ from opentelemetry import propagate
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
@@ -197,6 +201,33 @@ def test_a_refusal_is_a_status_in_the_requests_own_encoding(start_service):
         headers = {"Content-Type": f"application/{kind}"}
         reply = service.http.post("/v1/traces", content=body, headers=headers)
         assert (reply.status_code, reply.json()["code"]) == (status, 3)
+
+
+def test_an_export_of_very_many_empty_things_is_refused_in_either_encoding(start_service):
+    service = start_service(limits=Limits(json_values=1000))
+    in_json = export(json_span(NOBODY, events=[{}] * 400))
+    assert service.http.post("/v1/traces", json=in_json).status_code == 413
+    for spans in ([{}] * 100, [{"events": [{}] * 400}], [{"attributes": [{}] * 400}]):
+        request = ExportTraceServiceRequest(resource_spans=[{"scope_spans": [{"spans": spans}]}])
+        body = request.SerializeToString()
+        reply = service.http.post("/v1/traces", content=body, headers=PROTOBUF)
+        assert "ROLLYARD_LIMIT_JSON_VALUES" in Status.FromString(reply.content).message
+
+
+@given(st.integers(0, 200), st.binary(max_size=3))
+def test_damaged_protobuf_is_refused_only_if_protobuf_itself_refuses_it(at, damage):
+    span = {"trace_id": bytes(16), "span_id": b"12345678", "flags": 1, "end_time_unix_nano": 1}
+    span |= {"kind": 2, "attributes": [{"key": "k" * 130, "value": {"int_value": -1}}]}
+    request = ExportTraceServiceRequest(resource_spans=[{"scope_spans": [{"spans": [span]}]}])
+    whole = request.SerializeToString()
+    body = whole[:at] + damage + whole[at + len(damage) :]
+    try:
+        ExportTraceServiceRequest.FromString(body)
+    except DecodeError:
+        with pytest.raises(Invalid):
+            wire.read(body, False, Limits())
+    else:
+        wire.read(body, False, Limits())
 
 
 _SPAN_FIELDS = ("traceId", "spanId", "name", "attributes", "status", "events", "endTimeUnixNano")

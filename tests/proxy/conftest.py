@@ -56,6 +56,8 @@ def scene(start_service, start_model):
         model = start_model(script, **table.pop("provider", {}))
         models = {"task": spec(model, api, **PRICES | table)}
         models["judge"] = spec(model, api, model="the-judge", **PRICES)
-        return Scene(start_service(on, models=models, **server or {}), model, caps or {})
+        # Attempts that are driven by hand send no heartbeats.
+        settings = {"lease_seconds": 600} | (server or {})
+        return Scene(start_service(on, models=models, **settings), model, caps or {})
 
     return start

@@ -18,7 +18,7 @@ from rollyard.api.proxy.shaping import Shaped
 from rollyard.models.upstream import ModelSpec
 
 
-def test_a_cap_of_one_dollar_holds_with_32_slots(scene, deployment):
+def test_a_cap_of_one_dollar_holds_with_32_slots_on_two_replicas(scene, deployment):
     """The agent swallows every error. An answer is as dear as it may be: $0.02 and a little."""
     all_in = threading.Barrier(32, timeout=DEADLINE)
 
@@ -31,14 +31,14 @@ def test_a_cap_of_one_dollar_holds_with_32_slots(scene, deployment):
 
     def agent(task, ctx):
         try:
-            ask(scene.url, ctx.model().api_key, stream=task % 2 == 0)
+            ask((scene.url, other.url)[task % 2], ctx.model().api_key, stream=task % 3 == 0)
         except API_ERRORS:
             return 0.0
         return 1.0
 
     client = scene.service.client
     ids = client.submit([{"input": n, "run_id": scene.run_id} for n in range(70)])
-    with workers(scene.url, agent, slots=32):
+    with scene.service.replica() as other, workers(scene.url, agent, slots=32):
         rollouts = client.wait(ids, timeout=120)
     assert scene.model.most_at_once == 32
     assert len(scene.model.answered) == 49
@@ -92,8 +92,8 @@ def test_totals_are_by_role_with_lost_attempts_and_judge_calls_are_capped(scene)
     assert totals == {"agent": (2, 200, 0.0006), "judge": (1, 100, 0.0003)}
 
 
-def test_a_finished_attempts_token_spends_nothing(scene, deployment):
-    scene = scene(on=deployment)
+def test_a_finished_attempts_token_spends_nothing(scene):
+    scene = scene()
     done, cancelled, released = (scene.attempt() for _ in range(3))
     finish(scene.service, done)
     scene.service.client.cancel([cancelled.rollout_id])

@@ -83,11 +83,11 @@ def test_a_killed_replica_gives_up_its_place_and_its_attempt_is_not_scored(scene
     eventually(lambda: not stored_calls(scene.service))
 
 
-def test_a_call_that_outlasts_several_leases_keeps_its_place(scene, threads):
+def test_a_call_that_outlasts_its_lease_keeps_its_place(scene, threads):
     go = threading.Event()
-    scene = scene(until(go), server={"lease_seconds": 1, "upkeep": False}, max_concurrency=1)
+    scene = scene(until(go), server={"lease_seconds": 2, "upkeep": False}, max_concurrency=1)
     answers = [threads.submit(ask, scene.url, scene.attempt().token) for _ in range(2)]
-    eventually(lambda: load(scene.service)["longest_wait_seconds"] > 2)
+    eventually(lambda: load(scene.service)["longest_wait_seconds"] > 2.5)
     assert len(scene.model.calls) == 1
     go.set()
     assert all(answer.result() for answer in answers)

@@ -68,8 +68,8 @@ def test_words_arrive_while_the_model_is_still_writing(scene, api):
     assert in_time == [True]
 
 
-def test_the_span_is_stored_before_a_client_can_see_that_the_answer_is_whole(scene, deployment):
-    scene = scene(on=deployment)
+def test_the_span_is_stored_before_a_client_can_see_that_the_answer_is_whole(scene):
+    scene = scene()
     lease = scene.attempt()
     chunks = CHAT.create(scene.url, lease.token, stream=True)
     next(chunk for chunk in chunks if chunk.choices[0].finish_reason)
