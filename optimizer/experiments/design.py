@@ -48,6 +48,11 @@ class Design:
         self.variants: dict[str, ModelSpec] = {}
         self._mappings = {name: self._mapping(name, arm) for name, arm in self.arms.items()}
         self._check()
+        if self._confounded():
+            self.plan.caveats.append(
+                "The arms differ in their resources and also in their models or workers, so a "
+                "difference may not be due to the resources."
+            )
 
     @property
     def queues(self) -> list[str]:
@@ -75,6 +80,15 @@ class Design:
             if choice != name:
                 mapping[name] = choice
         return mapping
+
+    def _confounded(self) -> bool:
+        """A label holds resources alone, so it would not carry such a gain to production."""
+        texts = {digest(self.job.resources | arm.resources) for arm in self.arms.values()}
+        routes = {
+            digest(self._mappings[name], arm.queue or self.job.queue, arm.agent_version)
+            for name, arm in self.arms.items()
+        }
+        return len(texts) > 1 and len(routes) > 1
 
     def _check(self) -> None:
         job, settings = self.job, self.job.experiment

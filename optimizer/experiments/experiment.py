@@ -96,12 +96,17 @@ class Experiment:
             local = {name: spec for name in used if embedded and (spec := design.spec(name))}
             await asyncio.gather(*(preflight.check_endpoint(*m) for m in (local | own).items()))
 
-    async def run(self, out: Path, slots: int, show: Callable[[Progress], None]) -> Metrics:
+    async def run(
+        self, out: Path, slots: int, show: Callable[[Progress], None], embedded_since: float | None
+    ) -> Metrics:
         job = self.design.job
         async with holding(self.client, await self._start(), Shares(job.budget, 0).caps()) as held:
             pace = Pace(job.budget.minutes)
             held.watchers += [lambda: pace(held.progress), lambda: show(held.progress)]
             test_uses = await self._record_look(held)
+            if embedded_since is not None:
+                # The workers of an earlier embedded server died with it.
+                await held.cancel_lost(before=embedded_since)
             runner = await Runner.open(held, slots)
             stop_reason = "offline" if job.experiment.offline else await self._roll(held, runner)
             metrics = await self._write(held, runner, out, stop_reason, test_uses)
@@ -173,6 +178,7 @@ class Experiment:
     ) -> Metrics:
         """metrics.json comes last, and is gone until then, so it never describes other files."""
         design, settings = self.design, self.design.job.experiment.judge
+        await held.update()
         held.progress.phase = "judging" if design.judge_may_call else "measuring"
         (out / "metrics.json").unlink(missing_ok=True)
         async with AsyncExitStack() as stack:

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
 from rollyard.datasets import Task
+from rollyard.errors import InputError
 from rollyard.job.gate import GateSettings
 from rollyard.models.experiment import ArmSummaries, Change, Paired, Summary
 from rollyard.models.states import SCORED, Status
 from rollyard.optimizer.gate.bootstrap import bootstrap
-from rollyard.optimizer.gate.evidence import Row
+from rollyard.optimizer.gate.evidence import LARGEST, Row
 from rollyard.optimizer.gate.per_task import MEASURES, score_columns
 from rollyard.optimizer.gate.plan import sample_of
 from rollyard.optimizer.gate.sample import average, differences
@@ -138,6 +139,12 @@ class Measures:
 def _task_means(tasks: Mapping[str, Sequence[Row]], metric: str) -> dict[str, Decimal]:
     means = {}
     for id, repeats in tasks.items():
-        if values := [value for row in repeats if (value := row.value(metric)) is not None]:
+        values = [value for row in repeats if (value := row.value(metric)) is not None]
+        if any(abs(value) > LARGEST for value in values):
+            raise InputError(
+                f"The {metric!r} of {repeats[0].place} is beyond {LARGEST:g}, too large for "
+                "statistics. Have the agent return it on a smaller scale."
+            )
+        if values:
             means[id] = average(values)
     return means

@@ -1,6 +1,7 @@
 """The gate's files: what a run leaves for it, and the verdict on such files."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -78,6 +79,14 @@ def conclude(
         return Conclusion(None, f"No verdict: {error}")
     write_receipt(out / "receipt.json", receipt)
     return Conclusion(receipt, explain(receipt))
+
+
+def has_conclusion(out: Path, run_id: str) -> bool:
+    """Whether all that `conclude` writes is there, and is this run's."""
+    with suppress(InputError):
+        ids = {read_plan(out / name).run_id for name in (PLAN_FILE, "receipt.json")}
+        return ids == {run_id} and (out / "per_task.csv").is_file()
+    return False
 
 
 def gate_file(

@@ -82,8 +82,8 @@ def _with_interval(value: float | None, of: Summary | Paired, sign: str = "") ->
 def _rewards(metrics: Metrics) -> list[str]:
     header = ["arm", "reward", "tasks"]
     if metrics.paired:
-        on = "headline " if metrics.rest else ""
-        header += [f"{on}vs {metrics.reference}", "p (Holm)", "won", "lost"]
+        on, of = ("headline ", " (all)") if metrics.rest else ("", "")
+        header += [f"{on}vs {metrics.reference}", "p (Holm)", f"won{of}", f"lost{of}"]
     rows = []
     for name, summaries in metrics.arms.items():
         reward = summaries["reward"]

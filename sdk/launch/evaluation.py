@@ -1,6 +1,7 @@
 """`rollyard.evaluate`: an experiment, with the service that it needs."""
 
 import logging
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,7 @@ async def run_experiment(
     design.check_place(remote=options.server is not None)
     if not options.dry_run:
         check_writable(options.out)
+    embedded_since = None if options.server else time.time()
     async with open_service(
         job,
         server=options.server,
@@ -53,7 +55,7 @@ async def run_experiment(
         opened(expected, service.url)
         if options.dry_run:
             return None
-        metrics = await experiment.run(options.out, max(1, service.slots), show)
+        metrics = await experiment.run(options.out, max(1, service.slots), show, embedded_since)
         await write_report(service.client, metrics.run_id, options.out / "report.html")
         return metrics
 

@@ -149,6 +149,12 @@ def test_users_text_stays_text_in_the_csv_and_the_table(lab, capsys):
     assert "\x1b" not in table and "[bold]" in table and "confidence outside 0 to 1" in table
 
 
+def test_reward_too_large_for_statistics_is_named_and_the_results_are_kept(lab):
+    with pytest.raises(RollyardError, match=r"'reward' of task 't00' .* too large"):
+        lab.evaluate(lambda task, ctx: 1e308)
+    assert len(lab.read("per_task.csv")) == 6
+
+
 def test_manifest_holds_the_job_and_no_secret(lab):
     model = {
         "model": "m",

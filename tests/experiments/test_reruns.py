@@ -120,6 +120,7 @@ def test_arm_may_use_another_queue_and_add_a_resource(lab):
     queues = Counter((r.tags["arm"], r.queue) for r in lab.service.client.rollouts().items)
     assert queues == {("here", "default"): 6, ("there", "gpu"): 6}
     assert sorted(lab.read("manifest.json")["arms"]["there"]["resources"]) == ["guide", "skill"]
+    assert "may not be due to the resources" in lab.read("plan.json")["plan"]["caveats"][0]
     assert "there" in (lab.out / "report.html").read_text("utf-8")
 
 
