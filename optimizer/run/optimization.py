@@ -8,6 +8,7 @@ from rollyard.job.resources import file_names
 from rollyard.models.events import Progress, SearchEnded, Verdict
 from rollyard.models.optimization import KIND, OptimizationResult, Version
 from rollyard.models.runs import Run
+from rollyard.optimizer.gate.outputs import has_conclusion
 from rollyard.optimizer.gate.plan import Plan
 from rollyard.optimizer.run.errors import RunFailed
 from rollyard.optimizer.run.final_test import FinalTest, count_uses
@@ -118,12 +119,14 @@ class Optimization:
     async def _write_again(self, run: Run) -> OptimizationResult:
         result = OptimizationResult.model_validate(run.result)
         result.best.files = result.seed.files = file_names(self._job.resources)
-        reader = HeldRun(self._client, run)
-        await reader.load_journal(kind="choice")
-        test = self._final_test(result.best.resources_id)
-        await test.recall(await Runner.open(reader))
-        uses = await reader.journal.choose("test_uses", lambda: 1)
-        test.conclude(self._out, _gate_plan(run), run.id, uses)
+        # Spans may have been pruned since, and with them the evidence on tokens and cost.
+        if not has_conclusion(self._out, run.id):
+            reader = HeldRun(self._client, run)
+            await reader.load_journal(kind="choice")
+            test = self._final_test(result.best.resources_id)
+            await test.recall(await Runner.open(reader))
+            uses = await reader.journal.choose("test_uses", lambda: 1)
+            test.conclude(self._out, _gate_plan(run), run.id, uses)
         write_outputs(self._out, result)
         return result
 

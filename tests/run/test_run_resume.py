@@ -10,6 +10,7 @@ import rollyard
 from harness import guides
 from harness.chat_model import Refuse, chat_model
 from harness.optimizers import optimizers
+from harness.workers import workers
 from rollyard.optimizer.run import hold
 from rollyard.optimizer.run.errors import RunFailed
 from rollyard.optimizer.run.holders import is_alive, new_holder
@@ -30,6 +31,21 @@ def test_finished_run_rewrites_its_outputs_and_spends_nothing(yard):
     assert yard.optimize(guides.job(model), {"budget.rollouts": 5000}) == first
     assert files(yard.out) == written
     assert yard.agent.count() == spent
+
+
+def test_finished_run_keeps_its_evidence_when_its_spans_were_pruned(embedded, tmp_path):
+    def agent(task, ctx):
+        with ctx.span("chat", {"gen_ai.usage.input_tokens": 7, "gen_ai.usage.output_tokens": 3}):
+            return 0.5
+
+    job = guides.job(budget={"rollouts": 40})
+    with workers(embedded.url, agent):
+        rollyard.optimize(job, server=embedded.url, out=tmp_path)
+    written = files(tmp_path)
+    assert b",7,3," in written[tmp_path / "per_task.csv"]
+    assert embedded.client.prune({"spans_older_than": 0}).spans
+    rollyard.optimize(job, server=embedded.url, out=tmp_path)
+    assert files(tmp_path) == written
 
 
 def test_fresh_starts_a_new_run_and_the_receipt_counts_the_test_splits_uses(yard):
