@@ -2,7 +2,7 @@
 
 from rollyard.api.dashboard.visit import Sheet, Visit
 from rollyard.models.service import Queue
-from rollyard.store import browsing, queues
+from rollyard.store import browsing, model_limits, queues
 from rollyard.store.transaction import Transaction
 
 MOST_WORKERS = 500
@@ -16,6 +16,7 @@ def workers_and_queues(tx: Transaction, _: Visit) -> Sheet:
         "unserved": unserved(states),
         "alive": browsing.some_workers(tx, MOST_WORKERS, alive=True),
         "gone": browsing.some_workers(tx, MOST_GONE, alive=False),
+        "models": model_limits.usage(tx, None).models,
         "most": MOST_WORKERS,
     }
     return Sheet("workers.html", context)

@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import Response
 
 from rollyard.api.dashboard.fleet import unserved
-from rollyard.api.dashboard.visit import BUSY_SECONDS, QUIET_SECONDS, ROWS, Sheet, Visit
+from rollyard.api.dashboard.visit import BUSY_SECONDS, QUIET_SECONDS, ROWS, Sheet, Visit, valid_ids
 from rollyard.api.replies import reply
 from rollyard.errors import Invalid, NotFound
 from rollyard.models.base import NAME_PATTERN
@@ -49,14 +49,14 @@ def listing(tx: Transaction, visit: Visit) -> Sheet:
     after = visit.number("after")
     page = browsing.search(tx, only, after, ROWS)
     recent = {run.id: run.name for run in runs.listing(tx, None, ROWS).items}
-    named = {row.run_id for row in page.items} | {only.run}
+    named = valid_ids([only.run, *(row.run_id for row in page.items)])
     filters = asdict(only)
     filters["tag"] = filters.pop("tags")
     context = {
         "rollouts": [_brief(row) for row in page.items],
         "filters": filters,
         "statuses": list(Status),
-        "names": recent | browsing.run_names(tx, named - {None}),
+        "names": recent | browsing.run_names(tx, named),
         "unfinished_search": page.next is not None and len(page.items) < ROWS,
         "searched": browsing.MOST_SEARCHED,
     }

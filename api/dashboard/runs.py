@@ -77,7 +77,8 @@ def _story(tx: Transaction, visit: Visit, run: Run) -> Story:
     """Reads only the events that have come since the last look."""
     # A pruned run's id can be used again.
     key = run.id, run.created_at
-    story = visit.stories[key] = visit.stories.pop(key, None) or Story()
+    story = visit.stories.setdefault(key, Story())
+    visit.stories.move_to_end(key)
     if len(visit.stories) > STORIES_KEPT:
         visit.stories.popitem(last=False)
     while events := browsing.new_events(tx, run.id, kinds_of(run), story.seq, EVENTS_AT_ONCE):

@@ -97,4 +97,6 @@ class CandidateView:
     @property
     def children(self) -> list[Candidate]:
         number = self.candidate.number
-        return [each for each in self._story.candidates.values() if number in each.parents]
+        return [
+            each for _, each in sorted(self._story.candidates.items()) if number in each.parents
+        ]

@@ -10,8 +10,8 @@ MOST_DOTS = 400
 
 @dataclass(frozen=True)
 class Curve:
-    """`others` are the scored candidates that never led. `tasks` is the fewest and the most tasks
-    that a score rests on."""
+    """`others` are the scored candidates that never led. `tasks` is the fewest that a score rests
+    on, and how many there are."""
 
     x: Axis
     y: Axis
@@ -22,7 +22,7 @@ class Curve:
     tasks: tuple[int, int]
 
 
-def curve(story: Story, spent: int, budget: int | None) -> Curve | None:
+def curve(story: Story, spent: int, budget: int | None, tasks: int = 0) -> Curve | None:
     """The line runs on to `spent`, and the axis to `budget`, so a live chart keeps its scale."""
     if not (leads := story.leads):
         return None
@@ -40,4 +40,4 @@ def curve(story: Story, spent: int, budget: int | None) -> Curve | None:
     line = f"M{x.at(leads[0].rollouts)} {y.at(leads[0].val)}{steps}H{x.at(end)}"
     area = f"{line}V100H{x.at(leads[0].rollouts)}Z"
     sizes = [dot.tasks for dot in dots]
-    return Curve(x, y, line, area, leads[-MOST_DOTS:], others, (min(sizes), max(sizes)))
+    return Curve(x, y, line, area, leads[-MOST_DOTS:], others, (min(sizes), max(tasks, *sizes)))

@@ -26,7 +26,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Heat:
-    """`paths` are by shade, in units of the narrowest cell. Every `label_every`th row has room for a label."""
+    """`paths` are by shade, in cells. `labelled` are the rows that have room for a label."""
 
     rows: list[Candidate]
     columns: list[Column]
@@ -34,7 +34,7 @@ class Heat:
     low: float
     high: float
     row_height: int
-    label_every: int
+    labelled: range
     all_rows: int
     all_columns: int
 
@@ -63,7 +63,9 @@ def heat(story: Story) -> Heat | None:
     _place(columns, len(rows))
     paths = _paths(rows, columns, low, high)
     every = -(-LABEL_HEIGHT // height)
-    return Heat(rows, columns, paths, low, high, height, every, len(scored), len(rewards))
+    best = next((at for at, row in enumerate(rows) if row is story.best), 0)
+    labelled = range(best % every, len(rows), every)
+    return Heat(rows, columns, paths, low, high, height, labelled, len(scored), len(rewards))
 
 
 def _column(task: str, rewards: list[float]) -> Column:

@@ -112,8 +112,9 @@ class RunView(RunSummary):
         story, run = self.story, self.run
         searching = self.state == "running" and not story.ended
         budget = self.plan.search_rollouts if self.plan and searching else None
+        tasks = self.plan.tasks.get("val", 0) if self.plan else 0
         return {
-            "curve": curve(story, run.ledger.rollouts if searching else 0, budget),
+            "curve": curve(story, run.ledger.rollouts if searching else 0, budget, tasks),
             "tree": story.drawn(tree),
             "heat": story.drawn(heat),
         }

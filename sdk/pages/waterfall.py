@@ -31,6 +31,12 @@ class Row:
         return "error" if self.error else "model" if self.call else "tool" if self.tool else "step"
 
     @property
+    def usd(self) -> float | None:
+        """What the proxy charged for this call."""
+        usd = self.span.attributes.get("rollyard.usd")
+        return usd if isinstance(usd, float) else None
+
+    @property
     def details(self) -> dict[str, Any]:
         return self.span.attributes | ({"events": self.span.events} if self.span.events else {})
 
@@ -40,6 +46,10 @@ class Waterfall:
     rows: list[Row]
     seconds: float | None
     calls: list[traces.ModelCall]
+
+    @property
+    def usd(self) -> float | None:
+        return sum(row.usd or 0 for row in self.rows) or None
 
     @property
     def tokens(self) -> int | None:

@@ -7,11 +7,14 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import rollyard
+from harness.chat_model import chat_model
 from harness.processes import DEADLINE
 from harness.protocol import outage, queue, register, running, span, take
-from harness.shown_runs import MadeUp, candidate, fill
+from harness.shown_runs import PRICED, MadeUp, candidate, fill, run_job, tickets
 from rollyard.api.dashboard import rollouts, site
 from rollyard.api.dashboard.routes import PAGES
+from rollyard.models.upstream import ModelSpec
 from rollyard.store import browsing
 from rollyard.store.database import READERS
 
@@ -121,6 +124,25 @@ def test_each_attempt_has_its_own_error_and_trace(service, monkeypatch):
     assert drawn(get(service, path, attempt=1)) == ["lost"]
 
 
+def test_a_proxied_call_shows_while_it_runs_and_then_with_its_cost(start_service):
+    seen = []
+
+    def answer(call):
+        seen.append(words(get(service, "/workers")))
+        return "Billing."
+
+    with chat_model(answer) as model:
+        service = start_service(models={"task": ModelSpec(**model.spec(**PRICED))})
+        lease = running(service)
+        request = {"model": "task", "messages": [{"role": "user", "content": "Which team?"}]}
+        key = {"Authorization": f"Bearer {lease.token}"}
+        service.http.post("/v1/chat/completions", json=request, headers=key).raise_for_status()
+    service.client.report(lease.id, {"reward": 1})
+    assert "Why task 1 0" in seen[0]
+    page = words(get(service, f"/rollouts/{lease.rollout_id}"))
+    assert "Model cost $0.0060" in page and "user Which team? reply Billing." in page
+
+
 def test_a_huge_value_is_cut_on_the_page_and_whole_in_its_json(service):
     text = "é" * 400_000
     (id,) = service.client.submit([{"input": {"question": f"Why? {text}"}}])
@@ -155,6 +177,27 @@ def test_a_run_that_nobody_holds_is_not_called_running(embedded):
     assert "made up interrupted" in page and "The model is slow." not in page
     run.update(status="failed", progress={"error": "The key was refused."})
     assert "The key was refused." in get(embedded, run.url)
+
+
+def test_runs_that_reach_no_conclusion_say_why_in_place_of_figures(embedded, tmp_path):
+    def agent(task, ctx):
+        if ctx.resources["guide"] == "down":
+            raise rollyard.Retry("the index is down")
+        return 1.0
+
+    job = {"resources": {"guide": {"text": "up"}}, "max_attempts": 1}
+    data = {"train": tickets(2), "val": tickets(2, 2), "test": tickets(1, 4)}
+    search = {"data": data, "optimizer": {"proposer": "examples"}, "budget": {"rollouts": 40}}
+    result = run_job(rollyard.optimize, embedded, job | search, agent, tmp_path / "search")
+    page = words(get(embedded, f"/runs/{result.run_id}"))
+    assert "There is no verdict." in page and "No candidate beat the seed" in page
+    assert " ".join(result.test.reason.split()) in page
+
+    arms = {"baseline": {}, "down": {"resources": {"guide": {"text": "down"}}}}
+    trial = {"data": {"test": tickets(2)}, "arms": arms}
+    metrics = run_job(rollyard.evaluate, embedded, job | trial, agent, tmp_path / "trial")
+    page = words(get(embedded, f"/runs/{metrics.run_id}"))
+    assert re.search(r"down – 0 \S+ 2 errored", page) and "have no score" in page
 
 
 def test_a_run_of_another_clients_making_is_shown_as_it_is(embedded):

@@ -62,7 +62,7 @@ def reflect(call):
     return f"The feedback shows a missing rule.\n```\n{new}\n```"
 
 
-def _run(entry, service, job, agent, out):
+def run_job(entry, service, job, agent, out):
     with workers(service.url, agent, agent_version="1"):
         return entry(job | {"agent_version": "1"}, server=service.url, out=out)
 
@@ -77,13 +77,13 @@ def gepa(service, out):
             "optimizer": {"minibatch": 3, "in_flight": 1},
             "budget": {"rollouts": 220, "usd": 5, "usd_per_rollout": 0.002},
         }
-        return _run(rollyard.optimize, service, job, route, out)
+        return run_job(rollyard.optimize, service, job, route, out)
 
 
 def skillopt(service, out):
     with chat_model(skill_model.helpful) as model:
         job = skill_model.job(model) | {"name": "skill"}
-        return _run(rollyard.optimize, service, job, guides.Agent(), out)
+        return run_job(rollyard.optimize, service, job, guides.Agent(), out)
 
 
 def experiment(service, out):
@@ -98,7 +98,7 @@ def experiment(service, out):
         "arms": {"baseline": {}, "long": knowing(*range(1, 11)), "short": knowing(0, 5)},
         "experiment": {"headline": ["billing", "devices"]},
     }
-    return _run(rollyard.evaluate, service, job, route, out)
+    return run_job(rollyard.evaluate, service, job, route, out)
 
 
 class MadeUp:
@@ -106,8 +106,8 @@ class MadeUp:
 
     def __init__(self, service, id="made-up", name="made up", kind="optimize", **fields):
         self.client, self.id, self.url = service.client, id, f"{service.url}/runs/{id}"
-        self.client.create_run({"id": id, "name": name, "kind": kind, **fields})
-        self.fence = self.client.hold_run(id, {"holder": "test", "seconds": 3600}).fence
+        self.client.createrun_job({"id": id, "name": name, "kind": kind, **fields})
+        self.fence = self.client.holdrun_job(id, {"holder": "test", "seconds": 3600}).fence
         self._keys = iter(range(10**9))
 
     def add(self, *payloads):
@@ -117,7 +117,7 @@ class MadeUp:
         self.client.add_events(self.id, self.fence, events)
 
     def update(self, **fields):
-        self.client.update_run(self.id, {"fence": self.fence, **fields})
+        self.client.updaterun_job(self.id, {"fence": self.fence, **fields})
 
 
 def candidate(number, parents=(), scores=None, **fields):
