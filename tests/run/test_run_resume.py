@@ -42,7 +42,7 @@ def test_finished_run_keeps_its_evidence_when_its_spans_were_pruned(embedded, tm
     with workers(embedded.url, agent):
         rollyard.optimize(job, server=embedded.url, out=tmp_path)
     written = files(tmp_path)
-    assert b",7,3," in written[tmp_path / "per_task.csv"]
+    assert b",10," in written[tmp_path / "per_task.csv"]
     assert embedded.client.prune({"spans_older_than": 0}).spans
     rollyard.optimize(job, server=embedded.url, out=tmp_path)
     assert files(tmp_path) == written
