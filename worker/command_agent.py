@@ -72,7 +72,8 @@ class Command:
         self._words = [program, *words[1:]]
         self._folder = folder
         self._keep = keep
-        self._inherited = {
+        # The service takes traces only.
+        self._inherited = {"OTEL_METRICS_EXPORTER": "none", "OTEL_LOGS_EXPORTER": "none"} | {
             name: value
             for name, value in os.environ.items()
             if name in keep or not (name in key_variables or _PROVIDER_VARIABLES.fullmatch(name))

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 from rollyard.agent import AgentFunction
 from rollyard.worker.hosts import FunctionHost, ProcessHost, Program
 from rollyard.worker.loading import check_signature
+from rollyard.worker.membership import Membership, Settings
 from rollyard.worker.pool import Pool
 from rollyard.worker.runner import is_async
-from rollyard.worker.supervisor import Settings, Supervisor
+from rollyard.worker.supervisor import Supervisor
 
 if TYPE_CHECKING:
     from rollyard.worker.rq_feed import RqFeed
@@ -112,8 +113,14 @@ class Worker:
     async def _serve(self, pool: Pool, feed: "RqFeed | None") -> None:
         await pool.start()
         server = await asyncio.wrap_future(self.server)
-        self._supervisor = Supervisor(pool, server, self._settings, feed)
-        await self._supervisor.run(lambda: self.registered.set_result(None))
+        member = Membership(server, self._settings, self.slots)
+        try:
+            await member.join(needs_redis=feed is not None)
+            self._supervisor = Supervisor(pool, member, feed)
+            self.registered.set_result(None)
+            await self._supervisor.run()
+        finally:
+            await member.close()
 
     def _pool(self, stack: AsyncExitStack) -> Pool:
         agent, loop = self._agent, self._agent_loop

@@ -51,7 +51,7 @@ def worker(
     from rollyard.job.validation import validate
     from rollyard.models.workers import NewWorker
     from rollyard.worker.hosts import Program
-    from rollyard.worker.supervisor import Settings
+    from rollyard.worker.membership import Settings
     from rollyard.worker.worker import Worker
 
     if agent.endswith(".py"):

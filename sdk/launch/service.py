@@ -15,7 +15,7 @@ from rollyard.launch.embedded import embedded_server
 from rollyard.launch.function_version import function_version
 from rollyard.models.upstream import ModelSpec
 from rollyard.worker.hosts import Program
-from rollyard.worker.supervisor import Settings
+from rollyard.worker.membership import Settings
 from rollyard.worker.worker import DEFAULT_SLOTS, Worker
 
 DEFAULT_WORKERS = min(2, os.cpu_count() or 1)

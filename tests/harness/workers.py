@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 from harness.processes import DEADLINE, eventually
-from rollyard.worker.supervisor import Settings
+from rollyard.worker.membership import Settings
 from rollyard.worker.worker import Worker
 
 

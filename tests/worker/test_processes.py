@@ -7,7 +7,7 @@ from harness.processes import eventually
 from harness.protocol import statuses
 from harness.workers import workers
 from rollyard import RollyardError
-from rollyard.worker import pool
+from rollyard.worker import pool, supervisor
 
 
 @pytest.fixture(autouse=True)
@@ -154,8 +154,9 @@ def test_agent_that_freezes_the_loop_is_scored_and_its_neighbours_are_not(
 
 
 def test_cancelled_rollout_stays_cancelled_and_its_agent_is_stopped(
-    start_service, deployment, tmp_path
+    start_service, deployment, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr(pool, "STOP_SECONDS", 60)
     service = start_service(deployment, lease_seconds=2)
     agent = write_agent(
         tmp_path,
@@ -178,7 +179,10 @@ def test_cancelled_rollout_stays_cancelled_and_its_agent_is_stopped(
     assert (cancelled.status, cancelled.reward) == ("cancelled", None)
 
 
-def test_result_is_not_held_behind_a_neighbour_that_blocks_the_loop(embedded, tmp_path):
+def test_result_is_held_behind_neither_a_long_poll_nor_a_blocking_neighbour(
+    embedded, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(supervisor, "POLL_SECONDS", 300)
     agent = write_agent(
         tmp_path,
         """

@@ -12,7 +12,7 @@ from harness.agents import finish
 from harness.processes import eventually
 from harness.protocol import queue, statuses
 from harness.workers import workers
-from rollyard import Result, Retry, Unauthorized
+from rollyard import AsyncClient, Result, Retry, Unauthorized
 from rollyard.models.limits import Limits
 from rollyard.models.upstream import ModelSpec
 from rollyard.worker import resources, supervisor
@@ -232,7 +232,7 @@ def test_attempt_that_ran_is_not_refunded_when_its_release_is_lost(embedded, mon
         await asyncio.Event().wait()
 
     monkeypatch.setattr(supervisor, "FAREWELL_SECONDS", 0.2)
-    monkeypatch.setattr(supervisor.AsyncClient, "release", never)
+    monkeypatch.setattr(AsyncClient, "release", never)
     embedded.client.create_run({"id": "run", "name": "run", "kind": "test"})
     started = threading.Event()
     with workers(embedded.url, lambda *_: started.set() or never()):

@@ -1,0 +1,136 @@
+"""A worker's standing with the service: its registration, and the leases that it holds."""
+
+import asyncio
+import logging
+import math
+import os
+import socket
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from rollyard.backoff import backoff
+from rollyard.client import AsyncClient
+from rollyard.client.routes import new_id
+from rollyard.errors import (
+    Conflict,
+    Forbidden,
+    InputError,
+    NotFound,
+    ServiceError,
+    Unauthorized,
+    Unavailable,
+)
+from rollyard.models.workers import NewWorker, Registration
+
+log = logging.getLogger(__name__)
+
+# Stop orders come with heartbeats, so a busy worker asks this often however long its lease.
+ORDERS_SECONDS = 2.0
+RELEASES_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class Settings:
+    queues: Sequence[str] = ("default",)
+    agent_version: str | None = None
+    name: str | None = None
+    token: str | None = field(default=None, repr=False)
+    grace_seconds: float = 5.0
+    # Workers and servers are often started together.
+    connect_seconds: float = 20.0
+
+
+class Membership:
+    """`held` are the attempts to keep alive: from their claim until their result is taken."""
+
+    def __init__(self, server: str, settings: Settings, slots: int):
+        token = settings.token or os.environ.get("ROLLYARD_WORKER_TOKEN")
+        self.client = AsyncClient(server, token, retry_seconds=math.inf)
+        # Its own connection, and no retries: the next heartbeat is the retry.
+        self._pulse = AsyncClient(server, token, retry_seconds=0)
+        self.settings = settings
+        self.id = new_id()
+        self.held: set[str] = set()
+        self.registration: Registration
+        self._worker = NewWorker(
+            id=self.id,
+            name=settings.name or f"{socket.gethostname()}:{os.getpid()}",
+            queues=list(settings.queues),
+            slots=slots,
+            agent_version=settings.agent_version,
+            enforces_timeouts=True,
+        )
+
+    async def close(self) -> None:
+        await self.client.close()
+        await self._pulse.close()
+
+    async def join(self, needs_redis: bool) -> None:
+        patience = self.settings.connect_seconds
+        deadline, warned = time.monotonic() + patience, False
+        while True:
+            try:
+                if needs_redis and (await self._pulse.info()).redis is None:
+                    raise InputError(
+                        f"The server at {self.client.url} has no Redis. Start it with --redis, or "
+                        "leave out --rq."
+                    )
+                self.registration = await self._pulse.register(self._worker)
+                return
+            except Unavailable as error:
+                if time.monotonic() > deadline:
+                    raise
+                if not warned:
+                    log.warning("%s Trying for %g s.", error, patience)
+                warned = True
+                await asyncio.sleep(0.2)
+
+    async def recover(self, error: ServiceError, failures: int) -> None:
+        """Makes ready to send a refused request again, or raises if that cannot help."""
+        if isinstance(error, Unauthorized | Forbidden):
+            raise error
+        if isinstance(error, NotFound):
+            log.warning("The service no longer knows this worker. Registering again.")
+            with suppress(ServiceError):
+                self.registration = await self.client.register(self._worker)
+        elif failures == 1:
+            log.warning("%s Still trying.", error)
+        await asyncio.sleep(backoff(failures, first=0.05, longest=2))
+
+    async def keep_alive(self, stop: Callable[[str], object]) -> None:
+        """Heartbeats for good, and passes on the orders to stop."""
+        last = time.monotonic()
+        while True:
+            period = self.registration.lease_seconds / 4
+            await asyncio.sleep(min(period, ORDERS_SECONDS))
+            if not self.held and time.monotonic() - last < period:
+                continue
+            try:
+                ids = await self._pulse.heartbeat(
+                    self.id, self.held, reply_seconds=max(period, 0.5)
+                )
+            except (Unauthorized, Forbidden, NotFound) as error:
+                await self.recover(error, 1)
+            except ServiceError:
+                continue
+            else:
+                last = time.monotonic()
+                for id in ids:
+                    self.held.discard(id)
+                    stop(id)
+
+    async def release(self, started: Mapping[str, bool]) -> None:
+        """Hands attempts back. One that could not be stays in `held`."""
+        pending = list(started.items())
+
+        async def release_some() -> None:
+            while pending:
+                id, has_started = pending.pop()
+                with suppress(ServiceError):
+                    with suppress(Conflict, NotFound):
+                        await self.client.release(id, started=has_started)
+                    self.held.discard(id)
+
+        await asyncio.gather(*(release_some() for _ in range(RELEASES_AT_ONCE)))
