@@ -37,7 +37,7 @@ def migrate(engine: Engine) -> None:
             connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _ADVISORY_LOCK})
         # Another replica may have done it while this one waited for the lock.
         if not _is_current(connection):
-            _upgrade(connection)
+            upgrade(connection)
         if engine.dialect.name == "sqlite":
             connection.exec_driver_sql("COMMIT")
         connection.commit()
@@ -56,11 +56,11 @@ def _is_current(connection: Connection) -> bool:
     return bool(revision == known[-1])
 
 
-def _upgrade(connection: Connection) -> None:
+def upgrade(connection: Connection, revision: str = "head") -> None:
     from alembic import command
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     with _ALEMBIC:
-        command.upgrade(config, "head")
+        command.upgrade(config, revision)

@@ -1,0 +1,74 @@
+"""What each released format stored still opens, whole. `formats/N` is one finished run of it."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from sqlalchemy import MetaData, create_engine, func, insert, select
+
+import rollyard
+from harness.processes import run_cli
+from rollyard.store.engines import make_engine, parse_url
+from rollyard.store.migrate import VERSION_TABLE, upgrade
+
+FORMATS = sorted((Path(__file__).parent / "formats").iterdir())
+
+
+def restore(dump, folder, db):
+    """The dump is SQLite's. For PostgreSQL, its rows go into the schema of the same revision."""
+    file = folder / "dump.db" if "://" in db else db
+    with closing(sqlite3.connect(file)) as connection:
+        connection.executescript(dump.read_text(encoding="utf-8"))
+        (revision,) = connection.execute(f"SELECT version_num FROM {VERSION_TABLE}").fetchone()
+    if file == db:
+        return
+    source, target, tables = (
+        create_engine(f"sqlite:///{file}"),
+        make_engine(parse_url(db)),
+        MetaData(),
+    )
+    with source.connect() as old, target.begin() as new:
+        upgrade(new, revision)
+        tables.reflect(old)
+        for table in tables.sorted_tables:
+            new.execute(table.delete())
+            if rows := old.execute(select(table)).mappings().all():
+                new.execute(insert(table), rows)
+                if "seq" in table.c:
+                    sequence = func.pg_get_serial_sequence(table.name, "seq")
+                    new.execute(select(func.setval(sequence, func.max(table.c.seq))))
+    source.dispose()
+    target.dispose()
+
+
+def contains(now, then):
+    """A later release may add keys."""
+    if isinstance(then, dict):
+        return all(key in now and contains(now[key], then[key]) for key in then)
+    return now == then
+
+
+@pytest.mark.parametrize("stored", FORMATS, ids=lambda folder: folder.name)
+def test_a_stored_run_opens_and_is_not_paid_for_again(
+    stored, deployment, new_database, start_service, tmp_path
+):
+    folder, db = shutil.copytree(stored, tmp_path / "project"), new_database(deployment)
+    restore(stored / "database.sql", tmp_path, db)
+    service = start_service(deployment, db=db)
+    result = json.loads((stored / "result.json").read_bytes())
+
+    rollyard.optimize(folder / "job.toml", server=service.url, out=tmp_path / "out")
+    assert contains(json.loads((tmp_path / "out" / "result.json").read_bytes()), result)
+    rollouts = service.client.rollouts(spans=True, limit=1000).items
+    assert len(rollouts) == result["rollouts_used"]
+    assert {(len(each.attempts), each.spans[0].name) for each in rollouts} == {(1, "look up")}
+    assert service.client.label("kept/production").texts == result["best"]["resources"]
+
+
+@pytest.mark.parametrize("stored", FORMATS, ids=lambda folder: folder.name)
+def test_a_stored_receipt_verifies(stored):
+    verified = run_cli("verify", stored / "receipt.json")
+    assert (verified.returncode, "PASS" in verified.stdout) == (0, True)
