@@ -125,21 +125,24 @@ class Proposal:
 
     async def _new_texts(self, records: Sequence[Record]) -> dict[str, str]:
         """Of several resources, those that get no usable text stay as they are."""
-        setup, parent = self._shop.setup, self._pool.texts[self._parent]
-        texts, rejections = {}, []
-        for name in self._plan.names:
-            cap = setup.settings.length_cap(setup.texts[name])
-            key = f"proposal/{self._plan.number}/{name}"
-            request = Request(key, name, parent[name], records, cap, self._failures(name))
-            try:
-                text = await self._shop.proposer.propose(request, self._session.model)
-                guards.check(text, parent=parent[name], cap=cap)
-                texts[name] = text
-            except Rejected as rejection:
-                rejections.append(rejection)
+        names = self._plan.names
+        answers = await together(*(self._new_text(name, records) for name in names))
+        texts = {n: text for n, text in zip(names, answers, strict=True) if isinstance(text, str)}
         if not texts:
-            raise rejections[0]
+            raise next(answer for answer in answers if isinstance(answer, Rejected))
         return texts
+
+    async def _new_text(self, name: str, records: Sequence[Record]) -> str | Rejected:
+        setup, parent = self._shop.setup, self._pool.texts[self._parent][name]
+        cap = setup.settings.length_cap(setup.texts[name])
+        key = f"proposal/{self._plan.number}/{name}"
+        request = Request(key, name, parent, records, cap, self._failures(name))
+        try:
+            text = await self._shop.proposer.propose(request, self._session.model)
+            guards.check(text, parent=parent, cap=cap)
+        except Rejected as rejection:
+            return rejection
+        return text
 
     def _failures(self, name: str) -> list[str]:
         """What became of the latest proposals from this parent, so that they are not made again."""

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from harness import facts
 from rollyard.datasets import Task
 from rollyard.optimizer.gepa import comparison, edits, merge, pareto
+from rollyard.optimizer.gepa.course import Course
 from rollyard.optimizer.gepa.sampling import Minibatches
 from rollyard.optimizer.gepa.search import Gepa
 from rollyard.optimizer.gepa.stopping import reason_to_stop
@@ -90,6 +91,19 @@ def test_carried_edit_loses_neither_sides_changes(owners):
         return "".join(f"{n} {o if o in sides else ''}\n-{n}\n" for n, o in enumerate(owners))
 
     assert edits.merge_lines(text(), text("ours"), text("theirs")) == text("ours", "theirs")
+
+
+def test_small_lead_needs_more_tasks_the_later_it_comes():
+    course = Course.of(facts.setup(val=200), 8)
+    assert course.rungs == [12, 24, 48, 96, 192, 200]
+
+    def reach(ahead, proposal):
+        gap = comparison.Gap(ahead, error=0.1)
+        return max([12, *(size for size in course.rungs if course.widens(gap, size, proposal))])
+
+    assert [reach(0.05, proposal) for proposal in (1, 100, 300)] == [12, 24, 96]
+    assert [reach(-0.05, proposal) for proposal in (1, 100, 300)] == [48, 96, 200]
+    assert reach(0.3, 300) == reach(-0.2, 300) == 12
 
 
 def test_refusals_that_only_ended_first_do_not_stop_the_search():

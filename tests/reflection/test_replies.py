@@ -58,6 +58,17 @@ def test_exactly_the_final_text_is_taken(content, text):
     assert extract_text(content, "stop") == text
 
 
+def test_real_small_models_replies():
+    """SmolLM2 1.7B wrote these, abridged here. It forgets the closing fence, or uses none."""
+    unclosed = (
+        "```\nTask: Reactivate a compromised card.\nReward: The higher the reward, the better"
+    )
+    with pytest.raises(Rejected, match="ends inside a fenced block"):
+        extract_text(unclosed, "stop")
+    bare = "Task: Route the customer message to the appropriate team.\nReward: High (e.g., 10)."
+    assert extract_text(bare, "stop") == bare
+
+
 def test_bare_reply_that_kept_its_parents_code_block_is_taken_whole():
     reply = f"Be brief. {NESTED}"
     assert extract_text(reply, "stop", current=NESTED) == reply
