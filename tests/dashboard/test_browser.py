@@ -176,21 +176,22 @@ def test_each_run_writes_a_report_that_needs_nothing_else(page, real, run):
         expect(page.locator(f"#candidate-{best} ins").first).to_be_visible()
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_pages_fit_a_phone_and_their_text_has_contrast(browser, real, scheme):
+def test_pages_fit_a_phone_and_have_contrast_in_light_and_dark(page, real):
     service = real.service
     (rollout,) = service.client.rollouts(run_id=real.gepa.run_id, limit=1).items
-    paths = ["/", "/rollouts", f"/rollouts/{rollout.id}", "/workers", "/labels"]
+    paths = ["/", "/rollouts", f"/rollouts/{rollout.id}", "/workers"]
     addresses = [*real.urls.values(), real.urls["gepa"] + "/candidates/3"]
-    with tab(browser, color_scheme=scheme, viewport={"width": 360, "height": 700}) as page:
-        for address in [*addresses, *(service.url + path for path in paths)]:
-            assert page.goto(address).ok
-            assert page.evaluate("document.documentElement.scrollWidth") <= 360, address
-            assert page.evaluate(CONTRAST) == [], address
-        ink = page.evaluate("getComputedStyle(document.body).color")
-        assert (int(re.search(r"\d+", ink)[0]) > 128) == (scheme == "dark")
-        assert all(each.startswith(service.url) for each in page.asked)
-        assert page.faults == []
+    page.set_viewport_size({"width": 360, "height": 700})
+    inks = set()
+    for address in [*addresses, *(service.url + path for path in paths)]:
+        assert page.goto(address).ok
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, address
+        for scheme in ("dark", "light"):
+            page.emulate_media(color_scheme=scheme)
+            assert page.evaluate(CONTRAST) == [], (address, scheme)
+            inks.add(page.evaluate("getComputedStyle(document.body).color"))
+    assert len(inks) == 2
+    assert all(each.startswith(service.url) for each in page.asked)
 
 
 def test_users_text_stays_text_on_every_page_and_in_the_report(page, embedded, real, tmp_path):

@@ -106,8 +106,8 @@ class MadeUp:
 
     def __init__(self, service, id="made-up", name="made up", kind="optimize", **fields):
         self.client, self.id, self.url = service.client, id, f"{service.url}/runs/{id}"
-        self.client.createrun_job({"id": id, "name": name, "kind": kind, **fields})
-        self.fence = self.client.holdrun_job(id, {"holder": "test", "seconds": 3600}).fence
+        self.client.create_run({"id": id, "name": name, "kind": kind, **fields})
+        self.fence = self.client.hold_run(id, {"holder": "test", "seconds": 3600}).fence
         self._keys = iter(range(10**9))
 
     def add(self, *payloads):
@@ -117,7 +117,7 @@ class MadeUp:
         self.client.add_events(self.id, self.fence, events)
 
     def update(self, **fields):
-        self.client.updaterun_job(self.id, {"fence": self.fence, **fields})
+        self.client.update_run(self.id, {"fence": self.fence, **fields})
 
 
 def candidate(number, parents=(), scores=None, **fields):
