@@ -18,7 +18,7 @@ def test_rollouts_and_an_optimization_come_whole_through_every_kind_of_fault(tmp
     assert set(report["faults"]) == set(KINDS)
     assert report["rollouts"].total() >= 450
     assert report["attempts"]["expired"] and report["late_results"] and report["replies_dropped"]
-    assert report["optimization"]["faults"] >= 3
+    assert report["optimization"]["faults"] >= len(KINDS) / 2
 
 
 def test_checker_fails_a_server_whose_fencing_is_broken(tmp_path):

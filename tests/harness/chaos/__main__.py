@@ -19,7 +19,7 @@ def main():
     parser.add_argument("--rollouts", type=int, default=20_000)
     parser.add_argument("--faults", type=int, default=117)
     parser.add_argument("--workers", type=int, default=4)
-    parser.add_argument("--budget", type=int, default=1500, help="the optimization's; 0 for none")
+    parser.add_argument("--budget", type=int, default=600, help="the optimization's; 0 for none")
     parser.add_argument("--unfenced", action="store_true", help="break fencing on purpose")
     options = parser.parse_args()
 

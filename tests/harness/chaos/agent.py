@@ -10,15 +10,16 @@ from harness import topics
 
 CALLS = "calls.log"
 USD = 0.001
-TICKET_SECONDS = 0.25
+# Until this file appears the optimization's tasks are slow, so that it lasts through the faults.
+CALM = "calm"
 
 
 async def run(task, ctx):
-    word = uuid.uuid4().hex
-    with Path(os.environ["CHAOS_FOLDER"], CALLS).open("a", encoding="utf-8") as log:  # noqa: ASYNC230
+    word, folder = uuid.uuid4().hex, Path(os.environ["CHAOS_FOLDER"])
+    with (folder / CALLS).open("a", encoding="utf-8") as log:
         log.write(f"{ctx.rollout_id} {ctx.attempt} {word}\n")
     with ctx.span(word):
-        await asyncio.sleep(task.get("seconds", TICKET_SECONDS))
+        await asyncio.sleep(task.get("seconds", 0 if (folder / CALM).exists() else 0.8))
     if "text" in task:
         return rollyard.Result(topics.route(task, ctx), output=word, usd=USD)
     if task["does"] == "raise":

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import rollyard
 from harness import topics
-from harness.chaos.agent import CALLS
+from harness.chaos.agent import CALLS, CALM
 from harness.chaos.cluster import AGENT, Cluster, Replica
 from harness.chaos.record import Record, check
 from harness.processes import eventually
@@ -80,6 +80,7 @@ class Storm:
                 self._start_optimizer(budget)
             self._rage(schedule(self._rng, faults, len(self.cluster.workers)), rollouts)
             self._provoke_a_late_result()
+            (self._folder / CALM).touch()
             self._drain(0)
             if budget:
                 assert self._optimizer.wait(10 * STALL_SECONDS) == 0, self._optimizer.output()
@@ -146,7 +147,9 @@ class Storm:
         self._unfinished.update(self._client.submit(each | common for each in batch))
 
     def _cancel_some(self):
-        ids = self._rng.sample(list(self._tasks)[-200:], 3)
+        """One that is likely to be queued, and two that are likely to be running."""
+        leased = [id for id, _ in list(self.record.leases.values())[-20:] if id in self._tasks]
+        ids = [*list(self._tasks)[-1:], *leased[-2:]]
         self._cancelled.update(ids)
         self._client.cancel(ids)
 
