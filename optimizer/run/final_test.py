@@ -7,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from rollyard.client import AsyncClient
+from rollyard.client.paging import each_of
 from rollyard.datasets import Task
 from rollyard.job import Job
-from rollyard.models.events import Verdict
+from rollyard.models.events import SearchEnded, Verdict
 from rollyard.models.optimization import KIND
 from rollyard.models.rollouts import Rollout
 from rollyard.models.runs import Run
@@ -29,13 +30,18 @@ ARMS = ("baseline", "best")
 
 async def count_uses(client: AsyncClient, run: Run) -> int:
     """The runs that have shown results on this test split, this one included."""
-    uses, after = 1, None
-    while True:
-        page = await client.runs(test_hash=run.test_hash, after=after)
-        others = (other for other in page.items if other.id != run.id)
-        uses += sum(other.kind != KIND or other.status == "finished" for other in others)
-        if (after := page.next) is None:
-            return uses
+    uses = 1
+    async for other in each_of(client.runs, test_hash=run.test_hash):
+        if other.id != run.id:
+            uses += other.kind != KIND or await has_reached_test(client, other)
+    return uses
+
+
+async def has_reached_test(client: AsyncClient, run: Run) -> bool:
+    """An unfinished test shows its results too, in per_task.csv and on the dashboard."""
+    return run.status == "finished" or bool(
+        (await client.events(run.id, kind=SearchEnded.kind)).items
+    )
 
 
 class FinalTest:

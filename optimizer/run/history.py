@@ -4,9 +4,8 @@ from collections import Counter
 from typing import Self
 
 from rollyard.client import AsyncClient
+from rollyard.client.paging import each_of
 from rollyard.models.encoding import next_generation
-
-PAGE = 500
 
 
 def _short(id: str) -> int:
@@ -26,19 +25,15 @@ class History:
     async def load(cls, client: AsyncClient, run_id: str) -> Self:
         history = cls()
         successors: set[int] = set()
-        after = None
-        while True:
-            page = await client.rollouts(run_id=run_id, after=after, limit=PAGE)
-            for rollout in page.items:
-                history.add(rollout.id)
-                if rollout.reward is None:
-                    successors.add(_short(next_generation(rollout.id)))
-                if _short(rollout.id) not in successors:
-                    history.distinct += 1
-                    if allowance := rollout.tags.get("allowance"):
-                        history.drawn[allowance] += 1
-            if (after := page.next) is None:
-                return history
+        async for rollout in each_of(client.rollouts, run_id=run_id):
+            history.add(rollout.id)
+            if rollout.reward is None:
+                successors.add(_short(next_generation(rollout.id)))
+            if _short(rollout.id) not in successors:
+                history.distinct += 1
+                if allowance := rollout.tags.get("allowance"):
+                    history.drawn[allowance] += 1
+        return history
 
     def __contains__(self, id: str) -> bool:
         return _short(id) in self._ids

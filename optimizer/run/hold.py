@@ -5,25 +5,24 @@ import contextlib
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from rollyard.client import AsyncClient
+from rollyard.client.paging import PAGE, each_of
 from rollyard.errors import Conflict, ServiceError
-from rollyard.models.base import Page
 from rollyard.models.encoding import digest
 from rollyard.models.events import Progress
 from rollyard.models.runs import Caps, HoldRequest, NewEvent, NewRun, Run, RunStatus, RunUpdate
 from rollyard.optimizer.run.errors import RunFailed
 from rollyard.optimizer.run.holders import is_alive, new_holder
 from rollyard.optimizer.run.journal import Journal
+from rollyard.optimizer.together import cancel
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 HOLD_SECONDS = 30.0
 TICK_SECONDS = 1.0
 LEAVE_SECONDS = 5.0
-PAGE = 500
 _LASTING = {"seconds", "seed_val", "best_val", "best_candidate", "best_resources_id"}
 
 
@@ -100,10 +99,8 @@ class HeldRun:
 
     async def cancel_lost(self, before: float) -> None:
         """Gives up the attempts that began before a time, in place of waiting out their leases."""
-        running = await _all(
-            lambda after: self.client.rollouts(run_id=self.id, status="running", after=after)
-        )
-        if lost := [each.id for each in running if each.attempts[-1].started_at < before]:
+        running = each_of(self.client.rollouts, run_id=self.id, status="running")
+        if lost := [each.id async for each in running if each.attempts[-1].started_at < before]:
             await self.client.cancel(lost, run_id=self.id, fence=self.fence)
 
     def _refresh(self) -> None:
@@ -119,10 +116,8 @@ class HeldRun:
         async def write(events: list[NewEvent]) -> None:
             await self.client.add_events(self.id, self.fence, events)
 
-        events = await _all(
-            lambda after: self.client.events(self.id, kind=kind, after=after, limit=PAGE)
-        )
-        self.journal = Journal((event for event in events if event.kind != "batch"), write)
+        events = each_of(self.client.events, self.id, kind=kind)
+        self.journal = Journal([event async for event in events if event.kind != "batch"], write)
 
     async def _keep(self, holder: str) -> None:
         renewed = time.monotonic()
@@ -194,12 +189,16 @@ async def holding(
             raise ending from None
         finally:
             keeper.remove_done_callback(interrupt)
-            keeper.cancel()
-            await asyncio.gather(keeper, return_exceptions=True)
+            await cancel([keeper])
             if not held.finished:
-                with contextlib.suppress(ServiceError, TimeoutError):
-                    async with asyncio.timeout(LEAVE_SECONDS):
-                        await held._leave(ending)
+                await on_the_way_out(held._leave(ending))
+
+
+async def on_the_way_out(request: Awaitable[None]) -> None:
+    """Tells the server something while an error passes, which must not be hidden or held up."""
+    with contextlib.suppress(ServiceError, TimeoutError):
+        async with asyncio.timeout(LEAVE_SECONDS):
+            await request
 
 
 async def _take(client: AsyncClient, run_id: str, holder: str) -> Run:
@@ -224,13 +223,3 @@ async def _take(client: AsyncClient, run_id: str, holder: str) -> Run:
         if alive is None or other == dead:
             await asyncio.sleep(TICK_SECONDS)
         dead = other if alive is False else None
-
-
-async def _all(page: Callable[[int | None], Awaitable[Page[T]]]) -> list[T]:
-    items: list[T] = []
-    after = None
-    while True:
-        reply = await page(after)
-        items += reply.items
-        if (after := reply.next) is None:
-            return items

@@ -9,14 +9,14 @@ from typing import Self
 
 from rollyard.backoff import backoff
 from rollyard.client.routes import new_id
-from rollyard.errors import BudgetExhausted, Busy, Conflict, ServiceError
+from rollyard.errors import BudgetExhausted, Busy, Conflict
 from rollyard.models.events import ModelReply
 from rollyard.models.runs import Reservation, Role, Settlement
 from rollyard.models.upstream import ModelSpec
 from rollyard.optimizer.reflection.fitting import estimate_tokens
 from rollyard.optimizer.run.endpoint import CallError, Endpoint, longest_reply, most_tokens
 from rollyard.optimizer.run.errors import ModelFailed, OutOfBudget, RunFailed
-from rollyard.optimizer.run.hold import LEAVE_SECONDS, HeldRun
+from rollyard.optimizer.run.hold import HeldRun, on_the_way_out
 from rollyard.optimizer.run.outages import outage
 from rollyard.optimizer.run.throttle import Throttle
 
@@ -69,8 +69,13 @@ class ModelCaller:
             except CallError as error:
                 raise self._give_up(error) from None
             self._failures, self._answered = 0, time.monotonic()
-            recorded = await self._held.journal.record(key, reply)
-        await self._settle(reply)
+            try:
+                recorded = await self._held.journal.record(key, reply)
+                await self._settle(reply)
+            except BaseException:
+                # The money is spent, though the search was cut off or the run has changed hands.
+                await on_the_way_out(self._settle(reply))
+                raise
         return recorded
 
     async def _call(self, prompt: str) -> ModelReply:
@@ -138,9 +143,7 @@ class ModelCaller:
     async def _write_off(self, charge: _Charge) -> None:
         """A call that was sent and never answered is taken to have cost its whole reservation."""
         cost = Settlement(usd=charge.usd if charge.billed else None, billed=charge.billed)
-        with contextlib.suppress(ServiceError, TimeoutError):
-            async with asyncio.timeout(LEAVE_SECONDS):
-                await self._held.client.settle(self._held.id, charge.id, cost)
+        await on_the_way_out(self._held.client.settle(self._held.id, charge.id, cost))
 
     def _give_up(self, error: CallError) -> ModelFailed | RunFailed:
         self._failures += 1

@@ -11,7 +11,7 @@ from rollyard.models.runs import Run
 from rollyard.optimizer.gate.outputs import has_conclusion
 from rollyard.optimizer.gate.plan import Plan
 from rollyard.optimizer.run.errors import RunFailed
-from rollyard.optimizer.run.final_test import FinalTest, count_uses
+from rollyard.optimizer.run.final_test import FinalTest, count_uses, has_reached_test
 from rollyard.optimizer.run.hold import HeldRun, find_run, holding, start_run
 from rollyard.optimizer.run.holders import is_alive
 from rollyard.optimizer.run.identity import require_same
@@ -45,7 +45,7 @@ class Optimization:
             require_same(run.id, (run.plan or {}).get("identity", {}), self._prepared.plan.identity)
             if run.status == "finished":
                 return
-            searching = not (await self._client.events(run.id, kind=SearchEnded.kind)).items
+            searching = not await has_reached_test(self._client, run)
         await self._prepared.check(embedded=self._embedded_since is not None, searching=searching)
 
     async def start(self) -> Run:

@@ -11,9 +11,11 @@ from pydantic import ValidationError
 from rollyard.errors import InputError
 from rollyard.files import read_json, shown, write_json, write_text
 from rollyard.job import Job
+from rollyard.job.resources import locate
 from rollyard.models.optimization import OptimizationResult
 
 RESULT_FILE = "result.json"
+TEXT_FOLDERS = ("best", "final")
 
 
 def default_out(job: Job) -> Path:
@@ -30,6 +32,17 @@ def check_writable(out: Path) -> None:
             f"{shown(out)}: results cannot be written there ({error.strerror}). "
             "Give another folder as --out."
         ) from None
+
+
+def check_seeds_are_safe(job: Job, out: Path) -> None:
+    """The last run's best is a natural seed. Written over, it would make a resume impossible."""
+    written = [(out / folder).resolve() for folder in TEXT_FOLDERS]
+    for name, spec in job.resources.items():
+        if spec.file and (seed := locate(job.folder, spec.file)).resolve().parent in written:
+            raise InputError(
+                f"resources.{name}: {shown(seed)} is in the output folder, where the run's result "
+                "would replace it. Copy it elsewhere, or give another folder as --out."
+            )
 
 
 def write_outputs(out: Path, result: OptimizationResult) -> None:

@@ -10,7 +10,7 @@ from typing import Self
 from rollyard.client.window import WINDOW, submit_all, why_unserved
 from rollyard.models.encoding import next_generation, rollout_id
 from rollyard.models.rollouts import Rollout
-from rollyard.models.states import SCORED
+from rollyard.models.states import SCORED, Status
 from rollyard.optimizer.run.errors import OutOfBudget
 from rollyard.optimizer.run.history import History
 from rollyard.optimizer.run.hold import HeldRun
@@ -21,6 +21,8 @@ RERUNS = 2
 WAIT_SECONDS = 2.0
 SMALLEST_WINDOW = 256
 SMALLEST_PROBE = 4
+# How many rollouts go one at a time, under a cap in dollars, in wait for one that succeeds.
+PRICING_TRIES = 4
 
 
 @dataclass
@@ -38,6 +40,7 @@ class Runner:
         self._slots = slots
         self._outages = Outages()
         self._reruns: Counter[str] = Counter()
+        self._pricing_tries: Counter[str] = Counter()
 
     @classmethod
     async def open(cls, held: HeldRun, slots: int = 1) -> Self:
@@ -67,7 +70,9 @@ class Runner:
             if not flights:
                 break
             if late:
-                await self._held.client.cancel(list(flights))
+                await self._held.client.cancel(
+                    list(flights), run_id=self._held.id, fence=self._held.fence
+                )
             for rollout in await self._wait(flights, spans, deadline):
                 flight = flights.pop(rollout.id)
                 if late and rollout.status not in SCORED:
@@ -105,15 +110,27 @@ class Runner:
     def _window(self) -> int:
         return max(SMALLEST_WINDOW, min(WINDOW, 8 * self._slots), 2 * self._slots)
 
-    def _untried(self, flight: _Flight) -> bool:
-        return flight.ours and not self._outages.works(flight.works[0].target.route)
+    @property
+    def _probe(self) -> int:
+        return max(SMALLEST_PROBE, self._slots)
+
+    def _risk(self, flight: _Flight) -> int:
+        """How much of the probe a flight takes up.
+
+        Until a route has scored, only the slots are filled, so that a bad key costs little. Under
+        a cap in dollars one goes alone at first: the store reserves by the dearest so far.
+        """
+        route = flight.works[0].target.route
+        if not flight.ours:
+            return 0
+        if self._held.run.caps.usd is not None and self._pricing_tries[route] < PRICING_TRIES:
+            return self._probe
+        return int(not self._outages.works(route))
 
     def _admit(self, source: Iterator[Work], flights: dict[str, _Flight]) -> None:
-        """Until a route has scored once, only enough to fill the slots: a bad key costs little."""
-        untried = sum(map(self._untried, flights.values()))
-        probe = max(SMALLEST_PROBE, self._slots)
-        while len(flights) < self._window and untried < probe and (work := next(source, None)):
-            untried += self._untried(self._enter(self._id(work), [work], flights))
+        risk = sum(map(self._risk, flights.values()))
+        while len(flights) < self._window and risk < self._probe and (work := next(source, None)):
+            risk += self._risk(self._enter(self._id(work), [work], flights))
 
     def _enter(self, id: str, works: list[Work], flights: dict[str, _Flight]) -> _Flight:
         flight = flights.setdefault(id, _Flight([], ours=id not in self.history))
@@ -132,7 +149,7 @@ class Runner:
     ) -> list[Rollout]:
         # Each wait names every id in flight, so it should bring back a good share of them.
         enough = len(flights) if len(flights) < self._window else self._window // 4
-        if any(map(self._untried, flights.values())):
+        if any(map(self._risk, flights.values())):
             enough = 1
         seconds = WAIT_SECONDS
         if deadline is not None:
@@ -159,6 +176,8 @@ class Runner:
 
     def _goes_again(self, flight: _Flight, rollout: Rollout) -> bool:
         work = flight.works[0]
+        succeeded = rollout.status == Status.SUCCEEDED
+        self._pricing_tries[work.target.route] += PRICING_TRIES if succeeded else flight.ours
         if rollout.status in SCORED:
             if flight.ours:
                 self._outages.scored(work.target.route, rollout)

@@ -16,6 +16,7 @@ from rollyard.optimizer.run.planning import Prepared
 from rollyard.optimizer.run.protocol import Best, Model, Outcome, Session
 from rollyard.optimizer.run.runner import Runner
 from rollyard.optimizer.run.spending import Spending
+from rollyard.optimizer.together import cancel
 
 LONGEST_NOTE = 200
 
@@ -101,8 +102,7 @@ async def _within_budget(
                 break
             await asyncio.wait([search], timeout=seconds and min(seconds, 1))
     finally:
-        search.cancel()
-        await asyncio.gather(search, return_exceptions=True)
+        await cancel([search])
     if search.cancelled():
         return None
     if (error := search.exception()) is None:

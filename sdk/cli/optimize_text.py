@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rollyard.cli.progress import duration, plain
+from rollyard.cli.progress import dollars, duration, plain
 from rollyard.files import shown
 from rollyard.launch.optimization import Opening
 from rollyard.models.optimization import OptimizationPlan, OptimizationResult, RoleEstimate
@@ -73,12 +73,8 @@ def _estimate(role: str, estimate: RoleEstimate) -> str:
         parts = [f"{'about' if role == 'reflection' else 'up to'} {estimate.calls:,} {unit}"]
     if estimate.tokens_in is not None:
         parts.append(f"about {estimate.tokens_in:,} tokens in and {estimate.tokens_out:,} out")
-    parts.append("cost unknown" if estimate.usd is None else f"about {_usd(estimate.usd)}")
+    parts.append("cost unknown" if estimate.usd is None else f"about {dollars(estimate.usd)}")
     return ", ".join(parts) + (f" ({estimate.model})" if estimate.model else "")
-
-
-def _usd(usd: float) -> str:
-    return f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.4f}"
 
 
 def print_result(result: OptimizationResult, out: Path) -> None:
@@ -111,7 +107,7 @@ def _spent(result: OptimizationResult) -> str:
         f"{total.calls:,} {role} calls" for role, total in result.usage.items() if total.calls
     ]
     if result.usd is not None:
-        parts.append(_usd(result.usd))
+        parts.append(dollars(result.usd))
     return f"Spent {', '.join(parts)} in {duration(result.seconds)}."
 
 

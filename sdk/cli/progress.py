@@ -31,6 +31,10 @@ def duration(seconds: float) -> str:
     return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
 
 
+def dollars(usd: float) -> str:
+    return f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.4f}"
+
+
 def _score(progress: Progress) -> str:
     if progress.best_val is None:
         return ""
@@ -44,7 +48,7 @@ def _spending(progress: Progress) -> list[str]:
     if progress.model_calls:
         parts.append(f"{progress.model_calls:,} model calls")
     if progress.usd:
-        parts.append(f"${progress.usd:,.{2 if progress.usd >= 0.1 else 4}f}")
+        parts.append(dollars(progress.usd))
     if rate := progress.rollouts_per_second:
         parts.append(f"{rate:,.1f}/s" if rate >= 1 else f"{60 * rate:.1f}/min")
     if progress.seconds_left is not None:

@@ -16,7 +16,7 @@ from rollyard.models.events import Progress
 from rollyard.models.optimization import OptimizationPlan, OptimizationResult
 from rollyard.models.runs import Run
 from rollyard.optimizer.run.optimization import Optimization
-from rollyard.optimizer.run.outputs import check_writable, default_out
+from rollyard.optimizer.run.outputs import check_seeds_are_safe, check_writable, default_out
 from rollyard.optimizer.run.planning import check_job, prepare
 from rollyard.pages.report import write_report
 
@@ -69,6 +69,7 @@ async def run_optimization(
         function=options.function,
     ) as service:
         prepared = await prepare(job, splits, service.client, service.agent_version)
+        check_seeds_are_safe(job, options.out)
         if function := options.function:
             prepared.plan.agent = f"the function {getattr(function, '__name__', 'given')}"
         optimization = Optimization(prepared, service.client, options.out, embedded_since)

@@ -1,5 +1,6 @@
 import re
 import threading
+from itertools import count
 
 import pytest
 from hypothesis import given
@@ -76,6 +77,24 @@ def test_usd_is_kept_with_the_final_test_paid_though_rollouts_cost_more_than_sta
     assert (result.stop_reason, result.complete) == ("budget.usd", True)
     assert 0.5 < result.usd <= 0.8
     assert result.usd == pytest.approx(0.01 * yard.agent.count())
+
+
+@pytest.mark.parametrize("failures", [0, 1])
+def test_usd_is_kept_though_one_wave_of_misstated_rollouts_would_pass_it(
+    embedded, tmp_path, failures
+):
+    numbers = count()
+
+    def dear(task, guide):
+        if next(numbers) < failures:
+            raise ValueError("a bug, before anything was paid")
+        return rollyard.Result(0.0, usd=1)
+
+    with guides.yard(embedded, tmp_path, slots=8) as yard:
+        yard.agent.before = dear
+        result = yard.optimize(guides.job(budget={"usd": 3, "usd_per_rollout": 0}))
+    assert (result.stop_reason, result.usd) == ("budget.usd", 3)
+    assert yard.agent.count() == 3 + failures
 
 
 def test_model_calls_running_out_is_a_normal_end(yard):

@@ -135,12 +135,16 @@ def test_new_result_removes_the_last_ones_texts_but_not_the_users_files(yard):
 
 def test_job_that_cannot_work_is_refused_before_spending(yard, tmp_path):
     (tmp_path / "file").touch()
+    last_best = yard.out / "best" / "guide.md"
+    last_best.parent.mkdir(parents=True)
+    last_best.touch()
     prompt = {"prompt": "guide", "input": "{question}"}
     for overrides, options, words in [
         ({"resources.guide.frozen": True}, {}, "every resource is frozen"),
         ({"agent": prompt}, {}, "question"),
         ({"optimizer.algorithm": "builtins:str"}, {}, "methods `estimate` and `run`"),
         ({}, {"out": tmp_path / "file" / "out"}, "cannot be written there"),
+        ({"resources.guide.file": last_best}, {}, "the run's result would replace it"),
         ({}, {"agent": print}, "A function runs in this process"),
     ]:
         with pytest.raises(rollyard.InputError, match=words):

@@ -49,6 +49,24 @@ async def test_recorded_reply_is_not_paid_for_again(embedded):
     assert len(server.calls) == ledger(embedded).roles["reflection"].calls == 1
 
 
+async def test_reply_is_booked_though_its_caller_is_cancelled_while_recording_it(
+    embedded, monkeypatch
+):
+    with chat_model(Say("paid", usage=(10, 5))) as server:
+        async with calling(embedded, server.spec(**PRICED)) as (model, held):
+            write = held.client.add_events
+
+            async def interrupted(*arguments):
+                await write(*arguments)
+                asked.cancel()
+
+            monkeypatch.setattr(held.client, "add_events", interrupted)
+            asked = asyncio.create_task(model.ask("key", "Hello"))
+            await asyncio.wait([asked])
+    assert asked.cancelled()
+    assert (ledger(embedded).usd, ledger(embedded).usd_reserved) == (pytest.approx(15 / 1e6), 0)
+
+
 async def test_neither_max_tokens_nor_temperature_is_sent_unless_configured(embedded):
     def strict(call):
         return (

@@ -3,6 +3,7 @@ import json
 import random
 import shutil
 import threading
+from functools import partial
 
 import pytest
 
@@ -52,6 +53,21 @@ def test_fresh_starts_a_new_run_and_the_receipt_counts_the_test_splits_uses(yard
     job = guides.job(budget={"rollouts": 40})
     first, second = yard.optimize(job), yard.optimize(job, fresh=True)
     assert first.run_id != second.run_id == yard.optimize(job).run_id
+    assert json.loads((yard.out / "receipt.json").read_bytes())["test_uses"] == 2
+
+
+def test_unfinished_test_counts_as_a_use_of_the_split_but_an_unfinished_search_does_not(yard):
+    def away(text, task, guide):
+        if task["text"] == text:
+            raise rollyard.Retry("away")
+
+    job = guides.job(train=2, val=2, test=2, max_attempts=1)
+    for text, words in [("val 0", "seed has no score"), ("test 0", "No verdict")]:
+        yard.agent.before = partial(away, text)
+        with pytest.raises(RunFailed, match=words):
+            yard.optimize(job, fresh=True)
+    yard.agent.before = None
+    yard.optimize(job, fresh=True)
     assert json.loads((yard.out / "receipt.json").read_bytes())["test_uses"] == 2
 
 

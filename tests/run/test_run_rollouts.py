@@ -1,6 +1,8 @@
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 
@@ -167,6 +169,21 @@ async def test_stream_yields_all_that_was_paid_for_before_it_runs_out(yard):
             async for _, rollout in runner.stream(works(target, 30)):
                 ended.append(rollout.status)
     assert ended == ["succeeded"] * 7
+
+
+async def test_optimizer_that_lost_its_hold_cannot_cancel_at_its_deadline(embedded, monkeypatch):
+    async def usurped(flights, spans, deadline):
+        run = embedded.client.runs().items[0]
+        embedded.client.hold_run(run.id, {"holder": "elsewhere:1:a", "replace": run.holder})
+        monkeypatch.undo()
+        monkeypatch.setattr(runner_module, "time", SimpleNamespace(monotonic=lambda: deadline))
+        return []
+
+    with pytest.raises(RunFailed, match="taken over by elsewhere"):
+        async with open_runner(embedded.url) as (runner, target):
+            monkeypatch.setattr(runner, "_wait", usurped)
+            await anext(runner.stream(works(target, 1), deadline=time.monotonic() + 600), None)
+    assert [rollout.status for rollout in embedded.client.rollouts().items] == ["queued"]
 
 
 async def test_tasks_with_equal_content_share_one_rollout(yard):
