@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from harness.chat_model import chat_model
 from harness.processes import run_cli
-from rollyard import InputError
+from rollyard import InputError, optimize
 from rollyard.cli.main import build
 from rollyard.datasets import load_splits
 from rollyard.job import load_job
@@ -27,15 +27,11 @@ def tasks(header, row, name="qa.csv"):
     return name
 
 
-def optimized(*args):
-    done = run_cli("optimize", *args, "--out", "result", "--workers", 1)
-    assert done.returncode == 0, done.stderr
-    return json.loads(Path("result/result.json").read_text("utf-8"))
-
-
 def test_sample_project_gains_with_no_key_and_can_be_exported():
     assert "Next: rollyard optimize job.toml" in init().stdout
-    result = optimized("job.toml", "--set", "optimizer.in_flight=1")
+    done = run_cli("optimize", "job.toml", "--workers", 1, "--set", "optimizer.in_flight=1")
+    assert done.returncode == 0, done.stderr
+    result = json.loads(Path("out/languages/result.json").read_bytes())
     assert result["test"]["low"] > 0
     exported = run_cli("export", "--run", "languages", "--status", "succeeded")
     assert len(exported.stdout.splitlines()) == result["rollouts_used"]
@@ -53,8 +49,8 @@ def test_job_for_a_table_and_a_prompt_runs_as_it_is():
         init(
             "job", "--data", data, "--prompt", "prompt.md", "--model", "m", "--base-url", model.url
         )
-        result = optimized("job/job.toml")
-    assert (result["test"]["baseline"], result["test"]["best"]) == (0, 1)
+        result = optimize("job/job.toml", out="result", workers=1)
+    assert (result.test.baseline, result.test.best) == (0, 1)
     assert Path("result/best/prompt.md").read_text("utf-8") == "Name the colour in one word.\n"
     assert {call.key for call in model.calls} == {None}
 

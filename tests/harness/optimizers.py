@@ -7,6 +7,15 @@ import subprocess
 import sys
 import traceback
 from contextlib import contextmanager, suppress
+from importlib import import_module
+
+# What a run imports only once it is under way, which every fork would otherwise do again.
+LATE_IMPORTS = (
+    "anyio._backends._asyncio",
+    "httpcore",
+    "rollyard.optimizer.gepa.search",
+    "rollyard.optimizer.skillopt.search",
+)
 
 
 class Optimizers:
@@ -49,6 +58,8 @@ def optimizers():
 def _serve():
     from rollyard.launch.optimization import optimize
 
+    for name in LATE_IMPORTS:
+        import_module(name)
     for line in sys.stdin:
         if pid := os.fork():
             print(pid, flush=True)

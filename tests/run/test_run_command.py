@@ -85,7 +85,9 @@ def wait_for(path, process):
     assert process.poll() is None, process.output()
 
 
-def test_ctrl_c_and_sigterm_leave_no_process_and_even_sigkill_can_be_resumed(spawn, tmp_path):
+def test_ctrl_c_and_sigterm_leave_no_process_and_even_sigkill_can_be_resumed(
+    spawn, tmp_path, monkeypatch
+):
     (tmp_path / "agent.py").write_text(AGENT, encoding="utf-8")
     job = write_job(tmp_path, guides.job(agent="agent.py:solve"))
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -106,9 +108,10 @@ def test_ctrl_c_and_sigterm_leave_no_process_and_even_sigkill_can_be_resumed(spa
     process.close()
 
     (tmp_path / "go").touch()
-    process = spawn("optimize", job, "--workers", 1, cwd=tmp_path)
-    assert process.wait(240) == 0, process.output()
-    assert "resumed after" in process.output()
+    monkeypatch.chdir(tmp_path)
+    done = invoke(monkeypatch, job, "--workers", "1")
+    assert done.exit_code == 0, done.output
+    assert "resumed after" in done.stderr
 
 
 async def test_function_and_tasks_in_memory_inside_a_running_loop(tmp_path, monkeypatch):
