@@ -96,7 +96,6 @@ def search(order: dict[str, Any], folder: Path, embeddings: Path) -> dict[str, A
         adapter=adapter,
         reflection_strategy=adapter,
         reflection_minibatch_size=worlds.MINIBATCH,
-        use_merge=len(world.texts) > 1,
         max_metric_calls=order.get("budget"),
         stop_callbacks=lambda state: adapter.now >= order.get("until", math.inf),
         seed=order["seed"],
