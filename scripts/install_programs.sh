@@ -5,14 +5,14 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 PATH=$PATH$(printf ':%s' /usr/lib/postgresql/*/bin):$PWD/.tools/bin
 
-# program, Debian package, conda-forge package
+# program, Debian package, conda-forge package. Debian 12's Compose is too old for our file.
 programs="
 redis-server redis-server redis-server
 initdb postgresql postgresql
 node nodejs nodejs
 git git git
 chromium chromium -
-docker-compose docker-compose docker-compose
+docker-compose - docker-compose
 "
 
 present() {
@@ -42,14 +42,14 @@ from_conda_forge() {
   "$conda" "$verb" --yes --quiet --prefix "$PWD/.tools" --override-channels -c conda-forge "$@"
 }
 
-# Debian 12's docker-compose is the retired first version, so it is the last resort.
-from_debian $(missing 1 | grep -v docker-compose) || true
-from_conda_forge $(missing 2) || true
 from_debian $(missing 1) || true
 PATH=$PATH$(printf ':%s' /usr/lib/postgresql/*/bin)
+from_conda_forge $(missing 2) || true
 
 if [[ $(missing 0) ]]; then
   echo "The tests need these programs on PATH:" $(missing 0) >&2
-  echo "On Debian: sudo apt-get install" $(missing 1) >&2
+  [[ -z $(missing 1) ]] || echo "On Debian: sudo apt-get install" $(missing 1) >&2
+  present docker-compose ||
+    echo "For docker-compose, install Docker Compose 2.24 or newer, or micromamba to fetch it." >&2
   exit 1
 fi

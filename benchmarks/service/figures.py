@@ -2,6 +2,8 @@
 
 from statistics import median
 
+missed = []
+
 
 def show(name, samples, unit, digits=0):
     """Prints the median and the range, and returns the median."""
@@ -13,5 +15,6 @@ def show(name, samples, unit, digits=0):
 
 def target(name, value, *, at_least=None, at_most=None):
     met = value >= at_least if at_most is None else value <= at_most
+    missed.extend([] if met else [name])
     bound = f"at least {at_least:g}" if at_most is None else f"at most {at_most:g}"
     print(f"  {name:56} {value:.3g}, target {bound}: {'met' if met else 'MISSED'}", flush=True)

@@ -1,6 +1,7 @@
 """What changes as the store and a run grow: throughput at a million rollouts, and memory."""
 
 import sqlite3
+import sys
 import tempfile
 import time
 from contextlib import closing
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import psutil
 import rigs
-from figures import show, target
+from figures import missed, show, target
 
 from harness.processes import Process, cli
 
@@ -104,3 +105,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         full_store(Path(name))
         memory(Path(name))
+    sys.exit(bool(missed))

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 import psutil
 import psycopg
 import rigs
-from figures import show, target
+from figures import missed, show, target
 
 from harness.processes import cli, eventually
 
@@ -81,3 +81,4 @@ if __name__ == "__main__":
     occupancy(1000, 70)
     idle_polls()
     start_up()
+    sys.exit(bool(missed))

@@ -2,10 +2,11 @@
 
 import argparse
 import random
+import sys
 import time
 
 import rigs
-from figures import show, target
+from figures import missed, show, target
 
 ROUNDS = 5
 ROUND_SECONDS = 3
@@ -54,3 +55,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    sys.exit(bool(missed))
