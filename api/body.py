@@ -79,9 +79,12 @@ class JsonGauge:
             raise kind(f"{cause}; {describe(limit, most)}.")
 
     def _outside_strings(self, piece: bytes) -> bytes:
-        piece = piece[self._escaped :].replace(b"\\\\", b"")
-        self._escaped = piece.endswith(b"\\")
-        parts = piece.replace(b'\\"', b"").translate(None, _NOT_STRUCTURE).split(b'"')
+        piece, self._escaped = piece[self._escaped :], False
+        if b"\\" in piece:
+            piece = piece.replace(b"\\\\", b"")
+            self._escaped = piece.endswith(b"\\")
+            piece = piece.replace(b'\\"', b"")
+        parts = piece.translate(None, _NOT_STRUCTURE).split(b'"')
         outside = b"".join(parts[self._in_string :: 2])
         self._in_string ^= len(parts) % 2 == 0
         return outside

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 
 from rollyard.errors import Invalid, ServiceError
 from rollyard.models.base import Problem
-from rollyard.models.encoding import dumps
+from rollyard.models.encoding import dumps, dumps_parsed
 
 PROBLEM_TYPE = "application/problem+json"
 MISTAKES_SHOWN = 3
@@ -19,7 +19,7 @@ MISTAKES_SHOWN = 3
 
 def reply(content: Any = None, headers: Mapping[str, str] | None = None) -> Response:
     """FastAPI's own encoding would validate the reply again, and fail on a lone surrogate."""
-    body = dumps({} if content is None else content)
+    body = dumps_parsed({} if content is None else content)
     return Response(body, headers=headers, media_type="application/json")
 
 

@@ -12,9 +12,7 @@ from rollyard.models.runs import Event
 from rollyard.store.listings import has_tag
 from rollyard.store.sql import Row, among, page
 from rollyard.store.tables import (
-    attempts,
     events,
-    is_running,
     resources,
     rollouts,
     runs,
@@ -22,6 +20,7 @@ from rollyard.store.tables import (
     workers,
 )
 from rollyard.store.transaction import Transaction, decode
+from rollyard.store.workers import WITH_RUNNING
 
 # No index serves a status or a tag, so one request searches this many rollouts and no more.
 MOST_SEARCHED = 200_000
@@ -40,8 +39,6 @@ _STATUSES = (
     .where(rollouts.c.run_id == bindparam("run_id"))
     .group_by(rollouts.c.status)
 )
-_RUNNING = select(func.count()).where(is_running, attempts.c.worker_id == workers.c.id)
-_WORKERS = select(workers, _RUNNING.scalar_subquery().label("running"))
 _SPANS = (
     select(spans.c.position, func.length(spans.c.body).label("size"))
     .where(spans.c.attempt_id == bindparam("id"))
@@ -127,7 +124,9 @@ def worker_names(tx: Transaction, ids: Collection[str]) -> dict[str, str]:
 def some_workers(tx: Transaction, most: int, *, alive: bool) -> list[Row]:
     """Newest first. One that has run for weeks is not hidden behind those that came and went."""
     lives = workers.c.alive_until > tx.now
-    query = _WORKERS.where(lives if alive else ~lives).order_by(workers.c.seq.desc()).limit(most)
+    query = (
+        WITH_RUNNING.where(lives if alive else ~lives).order_by(workers.c.seq.desc()).limit(most)
+    )
     return [row._asdict() | {"queues": decode(row.queues)} for row in tx.all(query)]
 
 

@@ -47,12 +47,24 @@ class Database:
         self._readers = ThreadPoolExecutor(READERS, "rollyard-read")
         self._writers = ThreadPoolExecutor(POOL_SIZE - READERS, "rollyard-write")
         self._group = _GroupCommit(self.engine, policy) if url.drivername == "sqlite" else None
+        self._own = self.engine.connect() if self._group else None
 
     async def read(
         self, operation: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         future = self._readers.submit(self._transact, lambda tx: operation(tx, *args, **kwargs))
         return cast(T, (await asyncio.wrap_future(future))[0])
+
+    async def glance(
+        self, operation: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Reads a few rows. SQLite's readers wait for nobody, and a thread would take longer."""
+        if self._own is None:
+            return await self.read(operation, *args, **kwargs)
+        try:
+            return operation(Transaction(self._own, self.policy), *args, **kwargs)
+        except OperationalError as error:
+            raise _unavailable(error) from error
 
     async def write(
         self, operation: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
@@ -91,6 +103,8 @@ class Database:
     def close(self) -> None:
         if self._group:
             self._group.close()
+        if self._own:
+            self._own.close()
         self._writers.shutdown()
         self._readers.shutdown()
         self.engine.dispose()

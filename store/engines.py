@@ -102,6 +102,7 @@ def _sqlite_engine(url: URL) -> Engine:
     engine = create_engine(
         url,
         isolation_level="AUTOCOMMIT",
+        paramstyle="named",
         pool_size=POOL_SIZE,
         hide_parameters=True,
         connect_args={"timeout": BUSY_SECONDS},

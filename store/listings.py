@@ -20,7 +20,10 @@ from rollyard.store.transaction import Transaction, decode
 # About what a rollout takes in a reply, apart from its user's values.
 _ENVELOPE_BYTES = 1024
 
-_BY_IDS = select(rollouts).where(among(rollouts.c.id, "ids"))
+_FIELDS = [name for name in Rollout.model_fields if name not in ("attempts", "spans")]
+_BY_IDS = select(
+    *(rollouts.c[name] for name in _FIELDS), rollouts.c.seq, rollouts.c.attempt_id
+).where(among(rollouts.c.id, "ids"))
 _size = rollouts.c.input_bytes + rollouts.c.result_bytes
 _span_bytes = select(attempts.c.span_bytes).where(attempts.c.id == rollouts.c.attempt_id)
 # Sizes are read first, so that a reply which would not fit in memory is never built.
@@ -34,8 +37,9 @@ _SIZES = {
 _SIZES_BY_IDS = {key: query.where(among(rollouts.c.id, "ids")) for key, query in _SIZES.items()}
 _STATUSES = select(rollouts.c.id, rollouts.c.status).where(among(rollouts.c.id, "ids"))
 _LATEST_ATTEMPT = select(rollouts.c.attempt_id).where(rollouts.c.id == bindparam("id"))
+_ATTEMPT_FIELDS = list(Attempt.model_fields)
 _ATTEMPTS = (
-    select(attempts.c.rollout_seq, *(attempts.c[name] for name in Attempt.model_fields))
+    select(attempts.c.rollout_seq, *(attempts.c[name] for name in _ATTEMPT_FIELDS))
     .where(among(attempts.c.rollout_seq, "seqs"))
     .order_by(attempts.c.rollout_seq, attempts.c.number)
 )
@@ -129,13 +133,16 @@ def has_tag(tag: str) -> ColumnElement[bool]:
 
 def _rollouts(tx: Transaction, rows: Sequence[Row], with_spans: bool) -> list[Rollout]:
     made = defaultdict(list)
-    for row in tx.all(_ATTEMPTS, seqs=[row.seq for row in rows if row.attempts]):
-        made[row.rollout_seq].append(row._asdict() | {"error": decode(row.error)})
-    traced = [row.attempt_id for row in rows if with_spans and row.status in FINAL and row.attempts]
+    for row in tx.all(_ATTEMPTS, seqs=[row.seq for row in rows if row.attempt_id]):
+        fields = dict(zip(_ATTEMPT_FIELDS, row[1:], strict=True))
+        made[row[0]].append(fields | {"error": decode(fields["error"])})
+    traced = [
+        row.attempt_id for row in rows if with_spans and row.status in FINAL and row.attempt_id
+    ]
     traces = spans.of_attempts(tx, traced) if traced else {}
     result = []
     for row in rows:
-        fields = row._asdict()
+        fields = dict(zip(_FIELDS, row, strict=False))
         for name in ("input", "output", "feedback", "error", "tags"):
             fields[name] = decode(fields[name])
         fields["scores"] = decode(fields["scores"], {})

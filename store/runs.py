@@ -36,6 +36,7 @@ _HOLD = select(runs.c.fence, runs.c.sequence, runs.c.holder, runs.c.held_until).
 )
 _LOCK = _HOLD.with_for_update()
 _SHARE = _HOLD.with_for_update(read=True)
+_ADD_EVENT = insert(events)
 _SET = update(runs).where(runs.c.id == bindparam("of"))
 
 
@@ -145,7 +146,7 @@ def add_events(tx: Transaction, id: str, request: NewEvents) -> None:
             rows.append(dict(event, run_id=id, data=data, created_at=tx.now))
         elif canonical(known[event.key]) != canonical((event.kind, event.data)):
             raise Conflict(f"The event {event.key} was already recorded, with other content.")
-    tx.run_each(insert(events), rows)
+    tx.run_each(_ADD_EVENT, rows)
 
 
 def list_events(

@@ -40,6 +40,7 @@ log = logging.getLogger(__name__)
 RECHECK_SECONDS = 0.5
 WAIT_RECHECK_SECONDS = 2.0
 RECONCILE_SECONDS = 1.0
+FEW_ROLLOUTS = 64
 
 
 class Store:
@@ -137,9 +138,11 @@ class Store:
         deadline = time.monotonic() + min(request.timeout, LONGEST_WAIT_SECONDS)
         until = request.until
         needed = len(request.ids) if until == "all" else 1 if until == "any" else until
+        few = len(request.ids) <= FEW_ROLLOUTS and not request.spans
+        read = self.database.glance if few else self.read
         with self.waiters.watching(request.ids, needed) as watch:
             while True:
-                watch.unfinished &= await self.read(listings.unfinished, list(watch.unfinished))
+                watch.unfinished &= await read(listings.unfinished, list(watch.unfinished))
                 left = deadline - time.monotonic()
                 if watch.satisfied or left <= 0 or self.waiters.closing:
                     break
@@ -148,7 +151,7 @@ class Store:
         ids = request.ids
         if request.only_finished:
             ids = [id for id in ids if id not in watch.unfinished]
-        return await self.read(
+        return await read(
             listings.get_fitting, ids, with_spans=request.spans, partly=request.only_finished
         )
 

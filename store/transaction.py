@@ -4,13 +4,13 @@ import json
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
-from sqlalchemy import Connection, Executable, text
+from sqlalchemy import Connection, Dialect, Executable, Insert, Update, text
 
 from rollyard.errors import Invalid, TooLarge
-from rollyard.models.encoding import dumps
+from rollyard.models.encoding import dumps_parsed, loads
 from rollyard.models.limits import Limits, describe
 from rollyard.models.upstream import ModelSpec
 from rollyard.store.sql import Row
@@ -86,14 +86,16 @@ class Transaction:
         """Returns how many rows it changed."""
         return self.connection.execute(statement, parameters).rowcount
 
-    def run_each(self, statement: Executable, rows: Sequence[Mapping[str, Any]]) -> None:
+    def run_each(self, statement: Insert | Update, rows: Sequence[Mapping[str, Any]]) -> None:
+        """The rows go straight to the driver, so their values must be of plain types."""
         if rows:
-            self.connection.execute(statement, rows)
+            sql = _compiled(statement, self.connection.dialect, tuple(rows[0]))
+            self.connection.exec_driver_sql(sql, list(rows))
 
     def encode(self, value: Any, what: str, limit: str = "value_bytes") -> str:
         """A user's value as it is stored, or a refusal that names `what`."""
         try:
-            encoded = dumps(value)
+            encoded = dumps_parsed(value)
         except ValueError:
             raise Invalid(f"{what} holds NaN or infinity, which JSON cannot store.") from None
         most: int = getattr(self.policy.limits, limit)
@@ -106,5 +108,10 @@ class Transaction:
         return encoded
 
 
+@lru_cache(maxsize=256)
+def _compiled(statement: Insert | Update, dialect: Dialect, keys: tuple[str, ...]) -> str:
+    return str(statement.compile(dialect=dialect, column_keys=list(keys)))
+
+
 def decode(stored: str | None, default: Any = None) -> Any:
-    return default if stored is None else json.loads(stored)
+    return default if stored is None else loads(stored)

@@ -17,6 +17,7 @@ _LOCK = _ONE.with_for_update()
 _LOCK_IF_FREE = _ONE.with_for_update(skip_locked=True)
 _SET = update(workers).where(workers.c.id == bindparam("of"))
 _RUNNING = select(func.count()).where(is_running, attempts.c.worker_id == workers.c.id)
+WITH_RUNNING = select(workers, _RUNNING.scalar_subquery().label("running"))
 # A worker's row is written at most this often, as a share of the lease.
 _FRESH = 0.1
 
@@ -61,7 +62,6 @@ def mark_gone(tx: Transaction, id: str) -> None:
 
 def listing(tx: Transaction, after: int | None, limit: int) -> Page[Worker]:
     """Newest first."""
-    query = select(workers, _RUNNING.scalar_subquery().label("running"))
 
     def convert(rows: Sequence[Row]) -> list[Worker]:
         return [
@@ -70,7 +70,13 @@ def listing(tx: Transaction, after: int | None, limit: int) -> Page[Worker]:
         ]
 
     return page(
-        tx.connection, query, workers.c.seq, convert, after=after, limit=limit, newest_first=True
+        tx.connection,
+        WITH_RUNNING,
+        workers.c.seq,
+        convert,
+        after=after,
+        limit=limit,
+        newest_first=True,
     )
 
 

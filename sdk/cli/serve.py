@@ -63,6 +63,8 @@ def serve(
     def ready(url: str) -> None:
         # What is loaded by now lives for good, so the collector need not look at it again.
         gc.freeze()
+        # A batch of results is thousands of objects that all die young, without cycles.
+        gc.set_threshold(20_000)
         logging.getLogger("rollyard.api").info("Serving at %s", url)
 
     server.serve(settings, ready)

@@ -52,7 +52,7 @@ class Span(Request):
     end: Number | None = None
     status: Literal["unset", "ok", "error"] = "unset"
     status_message: str | None = None
-    events: Many[dict[str, Any]] = []
+    events: Many[dict[str, Any]] = Field(default_factory=list)
 
 
 class NewSpans(Request):
