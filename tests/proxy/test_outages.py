@@ -54,6 +54,31 @@ def test_every_kind_of_outage_makes_a_swallowed_zero_errored(scene, deployment):
     assert len(scene.model.calls) == len(outages)
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_answer_that_the_provider_broke_off_under_200_is_not_scored(scene, stream):
+    endings = [
+        {"finish_reason": "error"},
+        {"finish_reason": "insufficient_system_resource"},
+        {"finish_reason": None, "error": {"code": 502, "message": "Provider disconnected"}},
+    ]
+    part = {"index": 0, "delta" if stream else "message": {"role": "assistant", "content": "Th"}}
+    bodies = [json.dumps({"choices": [part | ending]}) for ending in endings]
+    events = [Raw(f"data: {body}\n\ndata: [DONE]\n\n", kind="text/event-stream") for body in bodies]
+    scene = scene(events if stream else list(map(Raw, bodies)))
+    for _ in endings:
+        lease = scene.attempt()
+        assert "reported an error" in str(refusal(scene, lease, stream=stream))
+        assert finish(scene.service, lease).status == "errored"
+
+
+def test_a_response_that_failed_without_saying_why_is_not_scored(scene):
+    api = APIS["responses"]
+    scene = scene(Raw(json.dumps({"status": "failed", "error": None, "output": []})), api)
+    lease = scene.attempt()
+    assert refusal(scene, lease, api=api).status_code == 502
+    assert finish(scene.service, lease).status == "errored"
+
+
 def test_a_provider_that_is_not_there_costs_nothing(scene, api):
     scene = scene(api=api, base_url=f"http://127.0.0.1:{free_port()}/v1")
     lease = scene.attempt()

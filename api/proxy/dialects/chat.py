@@ -20,6 +20,15 @@ from rollyard.api.proxy.dialects.base import (
     text_part,
 )
 
+# With these, providers end an answer that they could not complete, though its status is 200.
+_BROKEN_OFF = ("error", "insufficient_system_resource")
+
+
+def _error_of(choice: Json) -> Json | None:
+    reason = choice.get("finish_reason")
+    broken = {"message": f"The answer's finish_reason is {reason}."}
+    return error_in(choice) or (broken if reason in _BROKEN_OFF else None)
+
 
 def _parts(said: Json) -> list[Json]:
     if said.get("role") == "tool":
@@ -89,10 +98,11 @@ class _Transcript(Transcript):
 
     def _read(self, body: Json) -> list[Json]:
         self._identify(body)
-        self.error = error_in(body) or self.error
+        choices = objects_of(body.get("choices"))
+        self.error = next(filter(None, (error_in(body), *map(_error_of, choices))), self.error)
         usage = openai_usage(body.get("usage"), "prompt_tokens", "completion_tokens")
         self.usage = usage or self.usage
-        return objects_of(body.get("choices"))
+        return choices
 
     def messages(self) -> list[Json]:
         return self._whole or [self._streamed[index].message() for index in sorted(self._streamed)]

@@ -46,6 +46,8 @@ class _Transcript(Transcript):
     def read_body(self, body: Json) -> None:
         self._identify(body)
         self.error = error_in(body)
+        if not self.error and body.get("status") in ("failed", "cancelled"):
+            self.error = {"message": f"The response's status is {body['status']}."}
         self.usage = openai_usage(body.get("usage"), "input_tokens", "output_tokens")
         self.finished = isinstance(body.get("output"), list)
         if items := objects_of(body.get("output")):
