@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Self
 
 from rollyard.client import AsyncClient
+from rollyard.datasets import Task
 from rollyard.errors import InputError
 from rollyard.files import write_json
-from rollyard.models.encoding import digest
-from rollyard.models.events import Payload, Progress
+from rollyard.models.events import ModelReply, Progress
 from rollyard.models.experiment import KIND, Forecast, JudgeReport, Metrics
 from rollyard.models.runs import Ledger, Run, RunStatus
 from rollyard.models.service import Upstream
@@ -20,6 +20,7 @@ from rollyard.models.states import SCORED
 from rollyard.optimizer.experiments.design import Design, ResolvedArm
 from rollyard.optimizer.experiments.forecast import forecast
 from rollyard.optimizer.experiments.judge import ModelJudge
+from rollyard.optimizer.experiments.looks import count_looks, record_look
 from rollyard.optimizer.experiments.manifest import manifest
 from rollyard.optimizer.experiments.metrics import for_store, measure
 from rollyard.optimizer.experiments.outputs import write_predictions
@@ -27,7 +28,6 @@ from rollyard.optimizer.experiments.predictions import read_predictions
 from rollyard.optimizer.gate.outputs import write_evidence
 from rollyard.optimizer.run import preflight
 from rollyard.optimizer.run.errors import OutOfBudget
-from rollyard.optimizer.run.final_test import count_uses
 from rollyard.optimizer.run.hold import HeldRun, find_run, holding, start_run
 from rollyard.optimizer.run.holders import is_alive
 from rollyard.optimizer.run.outages import cause_of
@@ -35,14 +35,6 @@ from rollyard.optimizer.run.pace import Pace
 from rollyard.optimizer.run.runner import Runner
 from rollyard.optimizer.run.shares import Shares
 from rollyard.optimizer.run.work import Work
-
-
-class Look(Payload):
-    """The first time that these arms met this split, and the gate's settings as they were then."""
-
-    kind = "look"
-    test_hash: str | None
-    gate: str
 
 
 @dataclass
@@ -73,12 +65,15 @@ class Experiment:
     async def forecast(self) -> Forecast:
         works = {work.key: work for work in reversed(list(self.design.works(self.arms)))}
         missing, spent = list(works.values()), Ledger()
+        unlabelled: list[Task] = []
         if self.previous and not self.fresh:
-            runner = await Runner.open(HeldRun(self.client, self.previous))
+            held = HeldRun(self.client, self.previous)
+            runner = await Runner.open(held)
             missing, spent = await self._missing(runner), self.previous.ledger
+            unlabelled = await self._unlabelled(held, runner)
         stored = len(works) - len(missing)
         to_run = [] if self.design.job.experiment.offline else missing
-        return forecast(self.design, self.arms, to_run, stored, spent)
+        return forecast(self.design, self.arms, to_run, unlabelled, stored, spent)
 
     async def check(self, expected: Forecast, *, embedded: bool) -> None:
         """Refuses what would fail later. Only models that will be called need to answer."""
@@ -103,11 +98,12 @@ class Experiment:
         async with holding(self.client, await self._start(), Shares(job.budget, 0).caps()) as held:
             pace = Pace(job.budget.minutes)
             held.watchers += [lambda: pace(held.progress), lambda: show(held.progress)]
-            test_uses = await self._record_look(held)
             if embedded_since is not None:
                 # The workers of an earlier embedded server died with it.
                 await held.cancel_lost(before=embedded_since)
-            runner = await Runner.open(held, slots)
+            runner, plan = await Runner.open(held, slots), self.design.plan
+            plan.fixed_in_advance = await record_look(held, runner, self.design, self.arms)
+            test_uses = await count_looks(held, plan.test_hash)
             stop_reason = "offline" if job.experiment.offline else await self._roll(held, runner)
             metrics = await self._write(held, runner, out, stop_reason, test_uses)
             status: RunStatus = "finished" if metrics.complete else "stopped"
@@ -132,16 +128,20 @@ class Experiment:
             after=previous,
         )
 
-    async def _record_look(self, held: HeldRun) -> int:
-        """Returns how often the split has been used. Each change of the arms is another use."""
-        plan = self.design.plan
-        arms = sorted({(arm.target.resources_id, arm.target.route) for arm in self.arms.values()})
-        look = Look(test_hash=plan.test_hash, gate=digest(plan.settings))
-        first = await held.journal.record(digest(plan.test_hash, arms), look)
-        plan.fixed_in_advance = first.gate == look.gate
-        looks = sum(each.test_hash == plan.test_hash for each in held.journal.all(Look))
-        run = held.run.model_copy(update={"test_hash": plan.test_hash})
-        return await count_uses(self.client, run) - 1 + looks
+    async def _unlabelled(self, held: HeldRun, runner: Runner) -> list[Task]:
+        """The task of each stored output that the judge would be asked about."""
+        job = self.design.job
+        if not (job.experiment.judge and self.design.judge_may_call):
+            return []
+        await held.load_journal(ModelReply.kind)
+        spec = job.models[job.experiment.judge.model]
+        judge = ModelJudge(held, job.experiment.judge, spec, may_call=False, minutes=None)
+        tasks = {
+            each.judgment.input_hash: each.task
+            async for each in read_predictions(self.design, self.arms, runner, judge)
+            if each.judgment and each.judgment.label is None
+        }
+        return list(tasks.values())
 
     async def _missing(self, runner: Runner) -> list[Work]:
         missing: dict[str, Work] = {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from rollyard.datasets import Task
 from rollyard.job.agent import required_models
 from rollyard.models.experiment import Forecast
 from rollyard.models.optimization import RoleEstimate
@@ -18,22 +19,23 @@ def forecast(
     design: Design,
     arms: Mapping[str, ResolvedArm],
     missing: Sequence[Work],
+    unlabelled: Sequence[Task],
     stored: int,
     spent: Ledger,
 ) -> Forecast:
     """A rollout is taken to be one call to the model `task`, and one to any judge."""
     job, estimates = design.job, {}
     for name, arm in arms.items():
-        works = [work for work in missing if arm_of(work) == name]
+        tasks = [work.task for work in missing if arm_of(work) == name]
         text = sum(map(len, arm.texts.values())) / CHARACTERS_PER_TOKEN
-        estimate = estimates[name] = _estimate(design.spec(arm.models.get("task")), works, text)
+        estimate = estimates[name] = _estimate(design.spec(arm.models.get("task")), tasks, text)
         known = estimate.usd is not None or "task" not in arm.models
         if job.budget.usd_per_rollout is not None and known:
-            estimate.usd = (estimate.usd or 0) + len(works) * job.budget.usd_per_rollout
+            estimate.usd = (estimate.usd or 0) + len(tasks) * job.budget.usd_per_rollout
     judges = ["judge"] if "judge" in required_models(job.agent) else []
     if design.judge_may_call and job.experiment.judge:
         judges.append(job.experiment.judge.model)
-    # Stored outputs are taken to have their labels, so a new rubric costs more than this.
+    judged = [work.task for work in missing] * len(judges) + [*unlabelled]
     read = INSTRUCTION_TOKENS + REPLY_TOKENS
     return Forecast(
         name=job.name,
@@ -43,22 +45,20 @@ def forecast(
         stored=stored,
         to_run={name: estimate.calls or 0 for name, estimate in estimates.items()},
         estimates=estimates,
-        judge=_estimate(design.spec(judges[-1]), [*missing] * len(judges), read)
-        if judges
-        else None,
+        judge=_estimate(design.spec(judges[-1]), judged, read) if judges else None,
         notes=list(_notes(design, arms, len(missing), spent)),
     )
 
 
-def _estimate(spec: ModelSpec | None, works: Sequence[Work], text_tokens: float) -> RoleEstimate:
+def _estimate(spec: ModelSpec | None, tasks: Sequence[Task], text_tokens: float) -> RoleEstimate:
     if spec is None:
-        return RoleEstimate(calls=len(works))
-    characters = sum(len(str(value)) for work in works for value in work.task.row.values())
-    tokens_in = round(len(works) * text_tokens + characters / CHARACTERS_PER_TOKEN)
-    tokens_out = len(works) * min(REPLY_TOKENS, longest_reply(spec) or REPLY_TOKENS)
+        return RoleEstimate(calls=len(tasks))
+    characters = sum(len(str(value)) for task in tasks for value in task.row.values())
+    tokens_in = round(len(tasks) * text_tokens + characters / CHARACTERS_PER_TOKEN)
+    tokens_out = len(tasks) * min(REPLY_TOKENS, longest_reply(spec) or REPLY_TOKENS)
     return RoleEstimate(
         model=spec.model,
-        calls=len(works),
+        calls=len(tasks),
         tokens_in=tokens_in,
         tokens_out=tokens_out,
         usd=spec.cost(tokens_in, tokens_out),

@@ -15,7 +15,10 @@ from rollyard.optimizer.experiments.design import Design, ResolvedArm
 GIT_SECONDS = 10
 HIDDEN = "[hidden]"
 
-_SECRET_NAME = re.compile(r"(key|token|secret|password|authorization|cookie)$", re.IGNORECASE)
+_SECRET_ENDINGS = "(?:key|token|secret|password|authorization|cookie)"
+_SECRET_NAME = re.compile(f"{_SECRET_ENDINGS}$", re.IGNORECASE)
+# As in `--token=...` and `Authorization: ...`: a secret's name, and all that follows it.
+_NAMED_SECRET = re.compile(rf"({_SECRET_ENDINGS}\s*[=:]).+", re.IGNORECASE | re.DOTALL)
 _URL = re.compile(r"(\w+://)(?:[^/\s]*@)?([^\s?#]*)\S*")
 
 
@@ -82,12 +85,10 @@ def _is_secret(key: str, value: Any) -> bool:
 def _command(words: list[str]) -> list[str]:
     shown = []
     for before, word in zip(["", *words], words, strict=False):
-        name, equals, _ = word.partition("=")
         if before.startswith("-") and "=" not in before and _SECRET_NAME.search(before):
             shown.append(HIDDEN)
         else:
-            secret = equals and _SECRET_NAME.search(name)
-            shown.append(f"{name}={HIDDEN}" if secret else without_secrets(word))
+            shown.append(_NAMED_SECRET.sub(rf"\1{HIDDEN}", without_secrets(word)))
     return shown
 
 

@@ -10,7 +10,7 @@ from statsmodels.stats.multitest import multipletests
 
 import rollyard
 from harness.chat_model import Refuse, chat_model
-from harness.experiments import guide, knows, tasks
+from harness.experiments import command, guide, knows, tasks
 from rollyard.cli.evaluate_text import print_metrics
 from rollyard.errors import RollyardError
 from rollyard.models.encoding import dumps
@@ -163,7 +163,8 @@ def test_manifest_holds_the_job_and_no_secret(lab):
         "max_tokens": 5,
         "parameters": {"extra_headers": {"Authorization": "s3cret"}, "top_p": 0.5},
     }
-    agent = {"command": ["node", "a.js", "--api-key", "s3cret", "--token=s3cret", "--fast"]}
+    agent = {"command": ["node", "a.js", "--api-key", "s3cret", "--token=s3cret"]}
+    agent["command"] += ["-H", "Authorization: Bearer s3cret", "--header=X-Key: s3cret", "--fast"]
     job = {"agent": agent, "agent_version": "1", "models": {"reflection": model}}
     lab.evaluate()
     job |= guide(0, 1) | {"data": {"test": tasks(6)}, "experiment": {"offline": True}}
@@ -216,6 +217,21 @@ def test_judge_labels_are_marked_and_reused_until_their_input_changes(lab):
         assert (report.new, report.reused, len(model.calls)) == (1, 11, 7)
         lab.evaluate(**judging(model, rubric="Is it yes?"))
         assert len(model.calls) == 13
+
+
+def test_dry_run_counts_the_stored_outputs_that_the_judge_has_yet_to_label(lab, tmp_path):
+    def judge_calls(settings):
+        job = {"agent_version": "1", "data": {"test": tasks(6)}, **guide(0, 1), **settings}
+        (path := tmp_path / "job.json").write_text(json.dumps(job), "utf-8")
+        ran = command("evaluate", path, "--server", lab.service.url, "--dry-run")
+        assert "6 stored, 0 rollouts to run" in ran.stdout, ran.exception
+        return [line.split()[1] for line in ran.stdout.split("\n") if line.startswith("(judge)")]
+
+    with chat_model(strict_judge) as model:
+        lab.evaluate(**judging(model), budget={"judge_calls": 4})
+        assert judge_calls(judging(model) | {"arms": {"a": {}, "twin": {}}}) == ["2"]
+        assert judge_calls(judging(model, rubric="Is it yes?")) == ["6"]
+        assert judge_calls(judging(model, skip=True)) == [] and len(model.calls) == 4
 
 
 def test_judge_that_gives_no_label_scores_nothing_and_a_crash_scores_lowest(lab):

@@ -94,6 +94,28 @@ def test_each_new_look_at_the_test_split_and_a_changed_plan_reach_the_receipt(la
     assert receipt(arms=ARMS | {"more": guide(4)}).test_uses == 2
 
 
+def test_plan_changed_after_a_comparison_was_seen_is_not_fixed_in_advance(lab):
+    def fixed(arms=ARMS, **job):
+        lab.evaluate(arms=arms, **job)
+        return lab.read("plan.json")["plan"]["fixed_in_advance"]
+
+    assert fixed() and fixed(ARMS | {"third": guide(4)})
+    eased = {"gate": {"min_gain": 0.01}}
+    assert not fixed(ARMS | {"third": guide(5)}, **eased)
+    assert fixed(ARMS | {"more": guide(3)}, **eased)
+    for _ in range(2):
+        assert not fixed(data={"test": tasks(6)[2:4]}) and lab.calls == []
+    others = {"test": tasks(9)[6:]}
+    assert fixed(data=others) and fixed(ARMS | {"third": guide(7)}, data=others)
+
+
+def test_starting_afresh_forgets_no_use_of_the_test_split(lab):
+    for number in range(3):
+        lab.evaluate(arms=ARMS | {"more": guide(number)})
+    lab.evaluate(arms=ARMS, fresh=True)
+    assert lab.read("plan.json")["test_uses"] == 4
+
+
 def test_limit_runs_the_first_tasks_and_offline_runs_nothing(lab):
     with pytest.raises(InputError, match="no stored results"):
         lab.evaluate(experiment={"offline": True})
