@@ -8,12 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from rollyard.client import AsyncClient
+from rollyard.client.paging import each_of
 from rollyard.errors import NotFound
 from rollyard.files import write_text
 from rollyard.pages.run import RunView
 from rollyard.pages.story import Story, kinds_of
 
-PAGE = 500
 FETCHES_AT_ONCE = 8
 
 
@@ -21,7 +21,8 @@ async def write_report(client: AsyncClient, run_id: str, path: str | Path) -> No
     """Writes the run as it stands, finished or not."""
     run, story = await client.run(run_id), Story()
     for kind in kinds_of(run):
-        await _read_events(client, run_id, kind, story)
+        async for event in each_of(client.events, run_id, kind=kind):
+            story.add(event)
     view = RunView(run, story)
     room = asyncio.Semaphore(FETCHES_AT_ONCE)
 
@@ -36,16 +37,6 @@ async def write_report(client: AsyncClient, run_id: str, path: str | Path) -> No
             found = await client.wait(ids, timeout=0, only_finished=True)
             view.rollouts = {each.id: each for each in found}
     await asyncio.to_thread(lambda: write_text(path, _html(view)))
-
-
-async def _read_events(client: AsyncClient, run_id: str, kind: str, story: Story) -> None:
-    after = None
-    while True:
-        page = await client.events(run_id, kind=kind, after=after, limit=PAGE)
-        for event in page.items:
-            story.add(event)
-        if (after := page.next) is None:
-            return
 
 
 def _html(view: RunView) -> str:

@@ -148,5 +148,5 @@ class RunView(RunSummary):
             yield "best", seed.resources_id, best.resources_id
         elif self.experiment:
             totals, reference = self.experiment.metrics.totals, self.experiment.metrics.reference
-            for arm in totals.keys() - {reference} if reference in totals else ():
+            for arm in sorted(totals.keys() - {reference}) if reference in totals else ():
                 yield arm, totals[reference].resources_id, totals[arm].resources_id
