@@ -1,5 +1,6 @@
 """Runs the application on uvicorn."""
 
+import gc
 import signal
 import socket
 import threading
@@ -13,7 +14,7 @@ from rollyard.api.app import create_app
 from rollyard.api.settings import Settings
 from rollyard.errors import InputError
 
-__all__ = ["Settings", "serve"]
+__all__ = ["Settings", "serve", "tune_collector"]
 
 BACKLOG = 4096
 # Longer than clients and load balancers keep an idle connection, so that they are the ones to
@@ -75,6 +76,15 @@ def serve(
         url = f"http://{host}:{listener.getsockname()[1]}"
         app = create_app(settings)
         _Server(app, lambda: on_ready(url), stop or threading.Event()).run([listener])
+
+
+def tune_collector() -> None:
+    """For a process that only serves, once it is ready."""
+    # What is loaded by now lives for good, so the collector need not look at it again.
+    gc.freeze()
+    # A batch of results is thousands of objects that all die young, without cycles.
+    gc.set_threshold(20_000)
+    gc.enable()
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -148,12 +148,22 @@ class HeldRun:
         self.progress.phase = status
         self.progress.error = str(error)[:2000] if status == "failed" else None
         await self.journal.flush()
-        while queued := (
-            await self.client.rollouts(run_id=self.id, status="queued", limit=PAGE)
-        ).items:
-            ids = [rollout.id for rollout in queued]
-            await self.client.cancel(ids, run_id=self.id, fence=self.fence)
+        await _cancel_queued(self.client, self.run)
         await self.update(status=status, progress=self.report(), release=True)
+
+
+async def withdraw_abandoned(client: AsyncClient) -> None:
+    """Empties killed runs' queues, lest new workers spend on them. A resume refills its own."""
+    async for run in each_of(client.runs):
+        if run.status == "running" and (run.holder is None or is_alive(run.holder) is False):
+            # Unless it has been resumed in the meantime.
+            with contextlib.suppress(Conflict):
+                await _cancel_queued(client, run)
+
+
+async def _cancel_queued(client: AsyncClient, run: Run) -> None:
+    while queued := (await client.rollouts(run_id=run.id, status="queued", limit=PAGE)).items:
+        await client.cancel([rollout.id for rollout in queued], run_id=run.id, fence=run.fence)
 
 
 @contextlib.asynccontextmanager

@@ -1,6 +1,5 @@
 """`rollyard serve`."""
 
-import gc
 import logging
 from pathlib import Path
 from typing import Annotated, Literal
@@ -61,10 +60,7 @@ def serve(
     allow_many_connections()
 
     def ready(url: str) -> None:
-        # What is loaded by now lives for good, so the collector need not look at it again.
-        gc.freeze()
-        # A batch of results is thousands of objects that all die young, without cycles.
-        gc.set_threshold(20_000)
+        server.tune_collector()
         logging.getLogger("rollyard.api").info("Serving at %s", url)
 
     server.serve(settings, ready)

@@ -82,13 +82,12 @@ def _serve() -> None:
     allow_many_connections()
     # Nothing that is being loaded is garbage, so looking for some would only slow the start.
     gc.disable()
-    from rollyard.api.server import serve
+    from rollyard.api.server import serve, tune_collector
     from rollyard.api.settings import Settings, limits_from_environment
 
     def ready(url: str) -> None:
         print(_REPLY + json.dumps({"url": url}), flush=True)
-        gc.freeze()
-        gc.enable()
+        tune_collector()
 
     def run() -> None:
         try:

@@ -14,6 +14,7 @@ from rollyard.job.agent import agent_version, required_models
 from rollyard.launch.embedded import embedded_server
 from rollyard.launch.function_version import function_version
 from rollyard.models.upstream import ModelSpec
+from rollyard.optimizer.run.hold import withdraw_abandoned
 from rollyard.worker.hosts import Program
 from rollyard.worker.membership import Settings
 from rollyard.worker.worker import DEFAULT_SLOTS, Worker
@@ -88,6 +89,8 @@ async def open_service(
             if not local:
                 advice = "Add it to the file that `rollyard serve --models` reads."
                 _check_models(job, (await client.info()).models, advice)
+            if worker and local:
+                await withdraw_abandoned(client)
             if worker:
                 worker.server.set_result(client.url)
                 await asyncio.wrap_future(worker.registered)

@@ -69,6 +69,17 @@ async def test_function_runs_on_the_callers_loop_and_the_servers_death_ends_the_
     assert asyncio.current_task().cancelling() == 0
 
 
+async def test_local_workers_spend_nothing_on_what_a_killed_run_left_queued():
+    job, ran = load_job({"agent_version": "1"}), []
+    async with open_service(job, workers=0, function=ran.append) as service:
+        await service.client.create_run({"id": "killed", "name": "old", "kind": "optimize"})
+        (left,) = await service.client.submit([{"input": "old", "run_id": "killed"}])
+    async with open_service(job, function=lambda task, ctx: ran.append(task) or 1) as service:
+        await service.client.map(["new"])
+        assert (await service.client.rollout(left)).status == "cancelled"
+    assert ran == ["new"]
+
+
 async def test_agent_that_will_not_import_is_the_one_error(tmp_path):
     write_agent(tmp_path, "raise RuntimeError('no GPU')")
     with pytest.raises(InputError, match="RuntimeError: no GPU"):
