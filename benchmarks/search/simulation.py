@@ -60,7 +60,6 @@ def search(
         "time": time,
         "utilisation": local.busy / (time * slots),
         "leaders": [(when, best.texts) for when, best in local.leaders],
-        "details": outcome.details | {"stop_reason": outcome.stop_reason},
     }
 
 

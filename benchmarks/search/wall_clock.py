@@ -1,10 +1,11 @@
 """How soon each optimizer reaches the score that the `gepa` package ends with, on 64 slots.
 
-    python benchmarks/search/wall_clock.py --peer PYTHON [--data BANKING20] [--unit SECONDS]
+    python benchmarks/search/wall_clock.py --peer PYTHON [--data BANKING20] [--only NAME] [--unit S]
 
 Rollyard goes through the real service, in real time, with all seeds at once. gepa's clock is
-simulated, so it pays for no overhead. Times are in units of a rollout's mean latency. A larger
---unit takes longer, and suits a slower machine. It exits 1 if a target is missed.
+simulated, so it pays for no overhead. Times are in units of a rollout's mean latency. The seeds
+share the machine, and at the default --unit they need more than one core: a slower or busier
+machine needs a larger one. It exits 1 if a target is missed.
 """
 
 import math
@@ -20,6 +21,7 @@ from typing import Any
 
 import common
 import service_run
+import simulation
 import worlds
 
 from harness.service import Service
@@ -41,6 +43,14 @@ Results = Sequence[dict[str, Any]]
 
 def reach(runs: Results, score: float) -> float:
     return common.time_to_reach([run["curve"] for run in runs], score)
+
+
+def simulated(bench: common.Bench, name: str, seed: int) -> dict[str, Any]:
+    """With no service in the way. A real run far behind this one means an overloaded machine."""
+    world = bench.world(name, seed)
+    run = simulation.search(world, seed, worlds.BUDGET)
+    leaders = [(0, world.texts), *run["leaders"]]
+    return run | {"curve": [(time, world.held_out(texts)) for time, texts in leaders]}
 
 
 def spread(peer: Results, ours: Results) -> tuple[float, float]:
@@ -79,7 +89,8 @@ def report(name: str, results: dict[str, Results]) -> bool:
 
 def main() -> int:
     parser = common.make_parser(__doc__)
-    parser.add_argument("--unit", type=float, default=0.3, help="a rollout's mean seconds")
+    parser.add_argument("--unit", type=float, default=0.6, help="a rollout's mean seconds")
+    parser.add_argument("--only", choices=worlds.NAMES, help="one problem: under three minutes")
     arguments, met = parser.parse_args(), []
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -87,13 +98,14 @@ def main() -> int:
         ProcessPoolExecutor(arguments.seeds, multiprocessing.get_context("spawn")) as pool,
     ):
         bench = common.Bench(arguments, Path(scratch))
-        for name in bench.names:
+        for name in (name for name in bench.names if arguments.only in (None, name)):
             results: dict[str, Results] = {"gepa": bench.gepa(name, budget=worlds.BUDGET)}
             time = mean(run["time"] for run in results["gepa"])
             for label, settings in (
                 PARALLEL | {"gepa, 2 in parallel, current_best": GREEDY}
             ).items():
                 results[label] = bench.gepa(name, until=time, **settings)
+            results["Rollyard, simulated clock"] = [simulated(bench, name, s) for s in bench.seeds]
             orders = [
                 service_run.Order(
                     bench, service.url, name, seed, arguments.unit, PATIENCE * time, Path(scratch)
