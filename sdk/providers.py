@@ -11,6 +11,8 @@ import httpx
 from rollyard.errors import InputError
 from rollyard.models.upstream import ModelSpec
 
+# With these, providers end an answer that they could not complete, though its status is 200.
+BROKEN_OFF = ("error", "insufficient_system_resource")
 HOMES = {
     "openai": ("https://api.openai.com/v1", "OPENAI_API_KEY"),
     "anthropic": ("https://api.anthropic.com", "ANTHROPIC_API_KEY"),

@@ -12,8 +12,8 @@ from rollyard.models.states import SCORED
 from rollyard.optimizer.experiments import calibration
 from rollyard.optimizer.experiments.design import Design
 from rollyard.optimizer.experiments.measures import Measures, cost_is_known
-from rollyard.optimizer.gate.documents import counted
 from rollyard.optimizer.gate.evidence import Row
+from rollyard.phrases import counted
 
 MOST_STORED = 200
 STORED_BYTES = 3 * MIB

@@ -35,11 +35,3 @@ def listing(names: Iterable[object], total: int, most: int = 10) -> str:
     """Some names for a message, quoted so that none can steer a terminal."""
     shown = ", ".join(map(repr, islice(names, most)))
     return shown + (f" and {total - most:,} more" if total > most else "")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)[1:-1]

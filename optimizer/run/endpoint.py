@@ -9,7 +9,7 @@ from rollyard.client.transport import CONNECT_SECONDS, http_client
 from rollyard.models.encoding import dumps
 from rollyard.models.events import ModelReply
 from rollyard.models.upstream import ModelSpec
-from rollyard.providers import DEFAULT_MAX_TOKENS, Provider, retry_after
+from rollyard.providers import BROKEN_OFF, DEFAULT_MAX_TOKENS, Provider, retry_after
 
 TEMPLATE_TOKENS = 128
 PROBE_SECONDS = 10.0
@@ -121,6 +121,8 @@ def _text(content: Any) -> str:
 
 def _from_openai(body: Any) -> ModelReply:
     choice = body["choices"][0]
+    if choice.get("error") or choice.get("finish_reason") in BROKEN_OFF:
+        raise ValueError("the answer was broken off")
     return ModelReply(
         text=_text(choice["message"].get("content")),
         finish_reason=choice.get("finish_reason"),

@@ -11,7 +11,8 @@ from rollyard.cli.progress import plain
 from rollyard.files import shown
 from rollyard.models.experiment import ArmSummaries, Forecast, Metrics, Paired, Summary
 from rollyard.models.optimization import RoleEstimate
-from rollyard.optimizer.gate.documents import counted, listing
+from rollyard.optimizer.gate.documents import listing
+from rollyard.phrases import counted
 
 MOST_CATEGORIES = 12
 

@@ -174,7 +174,7 @@ def _moved(move: "Move") -> str:
 
 def _grounds(evidence: dict[str, Any]) -> str:
     """Any client may have written the evidence, so none of its keys is relied on."""
-    from rollyard.optimizer.gate.documents import printable
+    from rollyard.phrases import printable
 
     parts = []
     for template in (

@@ -4,6 +4,8 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from rollyard.phrases import printable
+
 if TYPE_CHECKING:
     from rollyard.models.base import Page
 
@@ -31,7 +33,7 @@ def print_json(content: dict[str, Any]) -> None:
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
     """Plain columns that are never wrapped, so that ids can be copied and lines searched."""
-    lines = [[_cell(value) for value in row] for row in rows]
+    lines = [["-" if value is None else printable(str(value)) for value in row] for row in rows]
     if not lines:
         print(empty)
         return
@@ -48,10 +50,3 @@ def ago(seconds: float | None) -> str | None:
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
     return f"{seconds:.0f} s"
-
-
-def _cell(value: object) -> str:
-    if value is None:
-        return "-"
-    # Users' text must not reach the terminal as escape codes.
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(value))

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from rollyard.models.events import Candidate, Step
 from rollyard.pages.diff import Diff, diffs
-from rollyard.pages.formats import counted, score
+from rollyard.pages.formats import score
 from rollyard.pages.story import Story
+from rollyard.phrases import counted
 
 _CODE = re.compile(r"^[a-z_]+: ")
 _FLAGS = {

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from rollyard.models.runs import Total
+from rollyard.phrases import counted
 
 NOTHING = "–"
 MOST_CHARS = 20_000
@@ -27,10 +28,6 @@ def signed(value: float | None) -> str:
 
 def count(value: float | None) -> str:
     return NOTHING if value is None else f"{value:,.0f}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def percent(share: float) -> str:

@@ -102,6 +102,12 @@ async def test_refused_tries_are_free_and_a_lost_answer_costs_its_reservation(em
     assert total.usd == pytest.approx((5 + 128 + 1000 + 10) / 1e6)
 
 
+async def test_an_answer_that_its_provider_broke_off_is_asked_for_again(embedded):
+    with chat_model([Say("Half an ans", finish_reason="error"), "A whole answer."]) as server:
+        async with calling(embedded, server.spec()) as (model, _):
+            assert (await model.ask("key", "Hello")).text == "A whole answer."
+
+
 async def test_several_failures_in_a_row_end_the_run(embedded):
     with chat_model(lambda call: "fine" if call.prompt == "good" else Refuse(400, "no")) as server:
         async with calling(embedded, server.spec()) as (model, _):

@@ -19,15 +19,13 @@ from rollyard.api.proxy.dialects.base import (
     text_of,
     text_part,
 )
-
-# With these, providers end an answer that they could not complete, though its status is 200.
-_BROKEN_OFF = ("error", "insufficient_system_resource")
+from rollyard.providers import BROKEN_OFF
 
 
 def _error_of(choice: Json) -> Json | None:
     reason = choice.get("finish_reason")
     broken = {"message": f"The answer's finish_reason is {reason}."}
-    return error_in(choice) or (broken if reason in _BROKEN_OFF else None)
+    return error_in(choice) or (broken if reason in BROKEN_OFF else None)
 
 
 def _parts(said: Json) -> list[Json]:
