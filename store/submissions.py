@@ -99,7 +99,7 @@ def _row(tx: Transaction, request: NewRollout, place: str) -> dict[str, Any]:
             f"The server's model {changed[0]!r} is not set up as {place} expects. Its results "
             "would not be comparable. Restore the server's --models, or start the run afresh."
         )
-    row = request.__dict__ | _START | {"created_at": tx.now, "available_at": tx.now}
+    row: dict[str, Any] = request.__dict__ | _START | {"created_at": tx.now, "available_at": tx.now}
     for name in _JSON_FIELDS:
         row[name] = tx.encode(row[name], f"{place}.{name}")
     return row | {"input_bytes": len(row["input"]), "result_bytes": 0}
