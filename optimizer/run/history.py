@@ -6,6 +6,7 @@ from typing import Self
 from rollyard.client import AsyncClient
 from rollyard.client.paging import each_of
 from rollyard.models.encoding import next_generation
+from rollyard.models.states import SCORED
 
 
 def _short(id: str) -> int:
@@ -18,6 +19,7 @@ class History:
 
     def __init__(self) -> None:
         self._ids: set[int] = set()
+        self._unscored: set[int] = set()
         self.distinct = 0
         self.drawn: Counter[str] = Counter()
 
@@ -27,6 +29,8 @@ class History:
         successors: set[int] = set()
         async for rollout in each_of(client.rollouts, run_id=run_id):
             history.add(rollout.id)
+            if rollout.finished and rollout.status not in SCORED:
+                history._unscored.add(_short(rollout.id))
             if rollout.reward is None:
                 successors.add(_short(next_generation(rollout.id)))
             if _short(rollout.id) not in successors:
@@ -40,6 +44,10 @@ class History:
 
     def add(self, id: str) -> None:
         self._ids.add(_short(id))
+
+    def lacks(self, id: str) -> bool:
+        """Whether it is yet to be paid for: never asked for, or found cancelled or errored."""
+        return id not in self or _short(self.latest(id)) in self._unscored
 
     def latest(self, id: str) -> str:
         """The newest generation of a rollout."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rollyard.client import AsyncClient
 from rollyard.job.resources import file_names
+from rollyard.models.encoding import rollout_id
 from rollyard.models.events import Progress, SearchEnded, Verdict
 from rollyard.models.optimization import KIND, OptimizationResult, Version
 from rollyard.models.runs import Run
@@ -97,7 +98,7 @@ class Optimization:
     ) -> OptimizationResult:
         test = self._final_test(ended.resources_id)
         await held.update(caps=self._prepared.shares.caps())
-        unpaid = {work.key for work in test.works if not runner.knows(work)}
+        unpaid = set(filter(runner.history.lacks, (rollout_id(held.id, w.key) for w in test.works)))
         _enter(held, "final test", held.run.ledger.rollouts + len(unpaid))
         minutes = self._job.budget.minutes
         await test.run(runner, None if minutes is None else 60 * minutes - held.seconds)

@@ -71,6 +71,20 @@ def test_unfinished_test_counts_as_a_use_of_the_split_but_an_unfinished_search_d
     assert json.loads((yard.out / "receipt.json").read_bytes())["test_uses"] == 2
 
 
+def test_resumed_test_expects_the_rollouts_that_it_must_run_again(yard):
+    def away(task, guide):
+        if task["text"] == "test 0":
+            raise rollyard.Retry("away")
+
+    job, shown = guides.job(train=2, val=2, test=2, max_attempts=1), []
+    yard.agent.before = away
+    with pytest.raises(RunFailed, match="No verdict"):
+        yard.optimize(job)
+    yard.agent.before = None
+    result = yard.optimize(job, progress=shown.append)
+    assert shown[-1].rollouts_expected == result.rollouts_used
+
+
 def test_resume_with_a_changed_job_names_the_difference(yard):
     job = guides.job(budget={"rollouts": 40}, agent_version="1")
     yard.optimize(job)
