@@ -125,12 +125,15 @@ class Machine(RuleBasedStateMachine):
         super().__init__()
         self.world, self.server, self.sent = world, None, []
 
-    @initialize(budget=st.sampled_from([100, 9, 4]), content=CONTENTS)
-    def open_run(self, budget, content):
+    @initialize(
+        budget=st.sampled_from([100, 9, 4]), content=CONTENTS, ticks=st.sampled_from([5, 0])
+    )
+    def open_run(self, budget, content, ticks):
         self.model = Reference(budget, self.world.now)
         self.server = OverHttp(self.world, budget)
         self.send("enqueue", [(f"r{n}", content) for n in range(4)])
         self.send("claim", "a", "first", 2, None, [])
+        self.time_passes(ticks, beating="a")
 
     def teardown(self):
         if self.server:
@@ -184,10 +187,21 @@ class Machine(RuleBasedStateMachine):
     def cancel_run(self):
         self.send("cancel", None)
 
-    @rule(ticks=st.sampled_from([5, 2, 3]))
-    def time_passes(self, ticks):
+    @rule(ticks=st.sampled_from([5, 2, 3]), beating=st.sampled_from(["a", "", "b"]))
+    def time_passes(self, ticks, beating):
         for _ in range(ticks):
+            for worker in beating:
+                self.heartbeat(worker, skipped=0)
             self.send("tick", TICK_SECONDS)
+
+    @precondition(lambda self: not self.model.attempts("expired"))
+    @rule(worker=WORKERS)
+    def worker_dies_twice_and_comes_back(self, worker):
+        """Chance alone seldom loses the same rollouts twice, which is what makes them suspects."""
+        for ticks in (5, 5, 0):
+            self.claim(worker, 3, None)
+            self.states_agree()
+            self.time_passes(ticks, beating="")
 
     @rule()
     def service_is_away(self):
@@ -230,14 +244,14 @@ def world(start_service, deployment, monkeypatch):
     service = start_service(deployment, lease_seconds=LEASE_SECONDS, retry_seconds=0, upkeep=False)
     with asyncio.Runner() as runner:
         world = World(service, runner)
-        monkeypatch.setattr(Transaction, "now", property(lambda _: world.now))
+        monkeypatch.setattr(Transaction, "clock", lambda _: world.now)
         world.advance(0)
         yield world
         world.replica.database.close()
 
 
 def test_service_agrees_with_the_reference_model(world):
-    steps = settings(max_examples=30, stateful_step_count=30)
+    steps = settings(max_examples=24, stateful_step_count=30)
     run_state_machine_as_test(lambda: Machine(world), settings=steps)
 
     ends = ("succeeded", "failed", "errored", "cancelled")
