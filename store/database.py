@@ -5,6 +5,7 @@ import logging
 import queue
 import sqlite3
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
@@ -23,9 +24,10 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Work = Callable[[Transaction], Any]
 Done = tuple[Any, Changes]
+Job = tuple[Work, Future[Done]]
 
 READERS = 4
-GROUP_SIZE = 64
+LONGEST_GROUP_SECONDS = 0.1
 TRIES = 4
 # A deadlock, a serialization failure, or a twin request that inserted the same id first.
 _RACES = ("40P01", "40001", "23505")
@@ -116,7 +118,8 @@ class _GroupCommit:
     def __init__(self, engine: Engine, policy: Policy):
         self._engine = engine
         self._policy = policy
-        self._inbox: queue.SimpleQueue[tuple[Work, Future[Done]] | None] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._sync_seconds = 0.0
         self._thread = threading.Thread(target=self._serve, name="rollyard-write", daemon=True)
         self._thread.start()
 
@@ -131,46 +134,61 @@ class _GroupCommit:
 
     def _serve(self) -> None:
         with self._engine.connect() as connection:
-            while self._serve_group(connection):
-                pass
+            while first := self._inbox.get():
+                group: list[Job] = [first]
+                outcomes: list[Done | Exception]
+                try:
+                    outcomes = self._commit(connection, group)
+                except (DBAPIError, sqlite3.Error) as error:
+                    outcomes = [_unavailable(error) for _ in group]
+                for (_, future), outcome in zip(group, outcomes, strict=True):
+                    if isinstance(outcome, Exception):
+                        future.set_exception(outcome)
+                    else:
+                        future.set_result(outcome)
 
-    def _serve_group(self, connection: Connection) -> bool:
-        arrived = [self._inbox.get()]
-        while len(arrived) < GROUP_SIZE and not self._inbox.empty():
-            arrived.append(self._inbox.get())
-        group = [each for each in arrived if each]
-        outcomes: list[Done | Exception]
-        try:
-            outcomes = self._commit(connection, [work for work, _ in group])
-        except (DBAPIError, sqlite3.Error) as error:
-            outcomes = [_unavailable(error) for _ in group]
-        for (_, future), outcome in zip(group, outcomes, strict=True):
-            if isinstance(outcome, Exception):
-                future.set_exception(outcome)
-            else:
-                future.set_result(outcome)
-        return None not in arrived
+    def _commit(self, connection: Connection, group: list[Job]) -> list[Done | Exception]:
+        """Adds to `group` as it goes, for about as long as a sync takes.
 
-    def _commit(self, connection: Connection, works: list[Work]) -> list[Done | Exception]:
+        A longer group would save little, and keep the first callers waiting for the last.
+        """
         driver = cast(sqlite3.Connection, connection.connection.driver_connection)
         outcomes: list[Done | Exception] = []
         driver.execute("BEGIN IMMEDIATE")
         try:
-            for work in works:
-                tx = Transaction(connection, self._policy)
-                driver.execute("SAVEPOINT work")
-                try:
-                    outcomes.append((work(tx), tx.changes))
-                except OperationalError:
-                    raise
-                except Exception as error:
-                    driver.execute("ROLLBACK TO work")
-                    outcomes.append(error)
-                driver.execute("RELEASE work")
+            until = time.monotonic() + self._sync_seconds
+            while len(outcomes) < len(group):
+                outcomes.append(self._attempt(connection, driver, group[-1][0]))
+                if time.monotonic() < until and not self._inbox.empty():
+                    group += self._take()
+            began = time.monotonic()
             driver.execute("COMMIT")
+            self._sync_seconds = min(time.monotonic() - began, LONGEST_GROUP_SECONDS)
         finally:
             driver.rollback()
         return outcomes
+
+    def _take(self) -> list[Job]:
+        if job := self._inbox.get():
+            return [job]
+        self._inbox.put(None)
+        return []
+
+    def _attempt(
+        self, connection: Connection, driver: sqlite3.Connection, work: Work
+    ) -> Done | Exception:
+        tx = Transaction(connection, self._policy)
+        outcome: Done | Exception
+        driver.execute("SAVEPOINT work")
+        try:
+            outcome = work(tx), tx.changes
+        except OperationalError:
+            raise
+        except Exception as error:
+            driver.execute("ROLLBACK TO work")
+            outcome = error
+        driver.execute("RELEASE work")
+        return outcome
 
 
 def _cause(error: Exception) -> str:

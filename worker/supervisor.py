@@ -23,7 +23,9 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 25.0
 REDIS_RETRY_SECONDS = 2.0
 # How long a result waits for others to share its request.
-LINGER_SECONDS = 0.002
+LINGER_SECONDS = 0.01
+# How long a poll that has emptied the queue waits for quick results to go ahead of the next.
+YIELD_SECONDS = 0.002
 # At a shutdown with the service away: how long to try for results, and for the rest.
 LAST_RESULTS_SECONDS = 60.0
 FAREWELL_SECONDS = 5.0
@@ -125,8 +127,7 @@ class Supervisor:
             # A server that is shutting down answers at once.
             await asyncio.sleep(began + 0.05 - time.monotonic())
         elif got < asked:
-            # The queue is empty now, so let quick results go ahead of the next poll.
-            await self._until(lambda: self._outbox.unsettled, LINGER_SECONDS)
+            await self._until(lambda: self._outbox.unsettled, YIELD_SECONDS)
 
     async def _take_jobs(self, feed: "RqFeed") -> None:
         """Redis only delivers. When it does not, an RQ worker is served like any other."""
