@@ -125,7 +125,7 @@ def parquet_records(data: bytes, name: str) -> list[Placed]:
         import pyarrow.parquet
     except ImportError:
         raise InputError(
-            f"{name}: reading Parquet needs an extra: pip install 'rollyard[parquet]'"
+            f"{name}: reading Parquet needs Rollyard's extra `parquet`: pip install pyarrow"
         ) from None
     try:
         table = pyarrow.parquet.ParquetFile(io.BytesIO(data)).read()

@@ -21,7 +21,7 @@ try:
     from gepa.core.adapter import EvaluationBatch
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        "rollyard.gepa needs the gepa package. Run: pip install 'rollyard[gepa]'", name="gepa"
+        "rollyard.gepa needs the gepa package. Run: pip install gepa", name="gepa"
     ) from error
 
 Candidate = dict[str, str]

@@ -114,7 +114,7 @@ def test_parquet_gives_the_same_rows(read):
 
 def test_parquet_without_its_extra_says_what_to_install(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(InputError, match=r"rollyard\[parquet\]"):
+    with pytest.raises(InputError, match="extra `parquet`: pip install pyarrow"):
         read("a.parquet", b"PAR1")
 
 

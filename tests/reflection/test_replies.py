@@ -69,6 +69,24 @@ def test_real_small_models_replies():
     assert extract_text(bare, "stop") == bare
 
 
+def test_real_small_models_replies_in_a_whole_run():
+    """SmolLM2 1.7B wrote these too, abridged here. It also recites the request until its cap."""
+    prefaced = (
+        "*Agent's job is to route customer messages to relevant teams.*\n\n```\n"
+        "Route the customer message to one of these teams:\n- card_arrival\n\n1. If a customer"
+    )
+    with pytest.raises(Rejected, match="ends inside a fenced block"):
+        extract_text(prefaced, "stop")
+    recited = (
+        "Task: The agent's job is to improve the given text.\n- For each mistake above, add the "
+        "rule or fact that would have prevented it. Keep everything in plain English withou"
+    )
+    with pytest.raises(Rejected, match="finish_reason is length"):
+        extract_text(recited, "length")
+    inline = "Here are the rules and facts:\n\n   Reply: `extra_charge_on_statement`"
+    assert extract_text(inline, "stop") == inline
+
+
 def test_bare_reply_that_kept_its_parents_code_block_is_taken_whole():
     reply = f"Be brief. {NESTED}"
     assert extract_text(reply, "stop", current=NESTED) == reply

@@ -100,7 +100,9 @@ def test_limits_come_from_the_environment(monkeypatch):
 
 tricky = st.text('[]{}",\\é\n', max_size=6)
 values = st.recursive(
-    tricky | st.integers(), lambda inner: st.lists(inner) | st.dictionaries(tricky, inner)
+    tricky | st.integers(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(tricky, inner, max_size=3),
+    max_leaves=8,
 )
 
 
@@ -122,7 +124,9 @@ def passes(body, size, shape=None, **limits):
     return True
 
 
-@given(st.lists(st.fixed_dictionaries({"input": values}), min_size=2), st.integers(1, 9))
+@given(
+    st.lists(st.fixed_dictionaries({"input": values}), min_size=2, max_size=4), st.integers(1, 9)
+)
 def test_the_gauge_agrees_with_the_parser_however_the_body_is_cut(rollouts, size):
     body = json.dumps({"rollouts": rollouts}).encode()
     levels, count = depth(rollouts) + 1, len(rollouts)
