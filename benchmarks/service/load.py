@@ -33,7 +33,7 @@ def occupancy(slots, least):
 
 
 def idle_polls():
-    """Over one whole period, in which each poll runs out and is sent again."""
+    """While they are held, and over one whole period, in which each runs out and is sent again."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with rigs.server(cluster=True) as service, ExitStack() as stack:
         body = f'{{"wait": {POLL_SECONDS}}}'
@@ -52,6 +52,7 @@ def idle_polls():
 
         server = psutil.Process(service.process.pid)
         used, started = sum(server.cpu_times()[:2]), time.monotonic()
+        held = server.cpu_percent(POLL_SECONDS / 3)
         for connection, request in polls:
             received = b""
             while not received.endswith(b"}"):
@@ -60,7 +61,8 @@ def idle_polls():
         eventually(lambda: service.metric("rollyard_waiting_claims") == POLLS, interval=0.5)
         share = (sum(server.cpu_times()[:2]) - used) / (time.monotonic() - started)
     show(f"{POLLS:,} idle long polls: database connections", [connections], "")
-    target("% of a core in the server", 100 * share, at_most=5)
+    target("% of a core while they are held", held, at_most=5)
+    target(f"% of a core with each renewed every {POLL_SECONDS} s", 100 * share, at_most=5)
 
 
 def start_up():
