@@ -14,6 +14,7 @@ from rollyard.models.events import BatchDone
 from rollyard.models.rollouts import Rollout
 from rollyard.models.states import SCORED
 from rollyard.optimizer.run.budget import Allowance, SearchBudget
+from rollyard.optimizer.run.false_start import judge_false_start
 from rollyard.optimizer.run.hold import HeldRun
 from rollyard.optimizer.run.outages import cause_of, outage
 from rollyard.optimizer.run.protocol import Batch, Scored, SearchSplit
@@ -90,14 +91,18 @@ class Batches:
         seconds = self._deadline_seconds
         deadline = None if seconds is None else time.monotonic() + seconds
         results: dict[str, tuple[float, Rollout | None]] = {}
-        cause = None
+        cause, failures = None, []
         async with aclosing(self._runner.stream(works, spans=details, deadline=deadline)) as ended:
             async for work, rollout in ended:
                 if rollout.status in SCORED:
                     reward = self._failure_reward if rollout.reward is None else rollout.reward
                     results[work.key] = reward, rollout if details else None
+                    if rollout.error and not self._ever_scored:
+                        failures.append(rollout.error.message)
                 else:
                     cause = cause_of(rollout)
+        if failures and len(failures) == len(works):
+            judge_false_start(failures[0], [work.task for work in works])
         self._ever_scored |= bool(results)
         if cause and not self._ever_scored:
             raise outage("No rollout could be scored", cause)

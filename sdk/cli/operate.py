@@ -61,7 +61,8 @@ def runs(server: Server = None, limit: Limit = 20, as_json: AsJson = False) -> N
                 "stopped" if run.status == "running" and not run.holder else run.status,
                 run.ledger.rollouts,
                 "unknown"
-                if any(total.unpriced_calls for total in run.ledger.roles.values())
+                if "agent" not in run.ledger.roles
+                or any(total.unpriced_calls for total in run.ledger.roles.values())
                 else f"${run.ledger.usd:,.2f}",
             )
             for run in found

@@ -112,6 +112,19 @@ def test_outage_ends_the_run_early_with_its_cause_and_no_scores(yard, message):
     assert len(yard.client.rollouts(status="queued").items) <= 4
 
 
+def test_agent_that_reads_a_missing_column_ends_the_run_after_one_batch(yard):
+    yard.agent.before = lambda task, guide: task["Text"]
+    with pytest.raises(rollyard.InputError, match=r"reads task\['Text'\].* 'text'"):
+        yard.optimize(guides.job(val=8))
+    assert yard.run().ledger.rollouts == 8
+
+
+def test_agent_that_always_raises_is_reported_and_the_search_goes_on(yard, caplog):
+    yard.agent.before = lambda task, guide: {}["answer"]
+    assert yard.optimize(guides.job(train=2, val=2, test=2)).complete
+    assert caplog.text.count("every task of the first batch, with: KeyError: 'answer'") == 1
+
+
 def test_errored_test_task_means_no_verdict_until_a_resume_runs_it(yard):
     yard.agent.before = lambda task, guide: fail("away") if task["text"] == "test 3" else None
     job = guides.job(max_attempts=1, budget={"rollouts": 300})
