@@ -35,7 +35,7 @@ _SIZES = {
     )
 }
 _SIZES_BY_IDS = {key: query.where(among(rollouts.c.id, "ids")) for key, query in _SIZES.items()}
-_STATUSES = select(rollouts.c.id, rollouts.c.status).where(among(rollouts.c.id, "ids"))
+STATUSES = select(rollouts.c.id, rollouts.c.status).where(among(rollouts.c.id, "ids"))
 _LATEST_ATTEMPT = select(rollouts.c.attempt_id).where(rollouts.c.id == bindparam("id"))
 _ATTEMPT_FIELDS = list(Attempt.model_fields)
 _ATTEMPTS = (
@@ -58,7 +58,7 @@ def unknown_rollout(id: str) -> NotFound:
 
 
 def unfinished(tx: Transaction, ids: Collection[str]) -> set[str]:
-    statuses = dict(map(tuple, tx.all(_STATUSES, ids=ids)))
+    statuses = dict(map(tuple, tx.all(STATUSES, ids=ids)))
     if missing := set(ids) - statuses.keys():
         raise unknown_rollout(min(missing))
     return {id for id, status in statuses.items() if status not in FINAL}

@@ -11,7 +11,7 @@ from rollyard.models.limits import describe
 from rollyard.models.rollouts import NewRollout, Selection
 from rollyard.models.states import FINAL, Status
 from rollyard.store import resources, runs
-from rollyard.store.listings import unknown_rollout
+from rollyard.store.listings import STATUSES, unknown_rollout
 from rollyard.store.sql import Row, among
 from rollyard.store.tables import is_queued, rollouts
 from rollyard.store.transaction import Transaction, decode
@@ -19,7 +19,6 @@ from rollyard.store.transaction import Transaction, decode
 _JSON_FIELDS = ("input", "tags", "models", "model_fingerprints")
 _REQUESTED = [rollouts.c[name] for name in NewRollout.model_fields]
 _EXISTING = select(*_REQUESTED, rollouts.c.status).where(among(rollouts.c.id, "ids"))
-_STATUSES = select(rollouts.c.id, rollouts.c.status).where(among(rollouts.c.id, "ids"))
 _LAST_SEQ = select(func.max(rollouts.c.seq))
 _QUEUED = select(func.count()).select_from(rollouts).where(is_queued)
 _INSERT = insert(rollouts)
@@ -80,7 +79,7 @@ def _errored_to_rerun(tx: Transaction, run_id: str | None) -> list[str]:
     )
     copies = {next_generation(row.id): row.id for row in tx.all(errored.order_by(rollouts.c.seq))}
     # Those whose copy is under way come last: with them, a repeated request gets the same reply.
-    for row in tx.all(_STATUSES, ids=copies):
+    for row in tx.all(STATUSES, ids=copies):
         original = copies.pop(row.id)
         if row.status not in FINAL:
             copies[row.id] = original

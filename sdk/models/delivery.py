@@ -6,7 +6,3 @@ JOB_FUNCTION = "rollyard.worker.rq_job.run"
 
 def rq_queue(queue: str) -> str:
     return PREFIX + queue
-
-
-def rq_job_id(rollout_id: str) -> str:
-    return PREFIX + rollout_id
