@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rollyard.client import Client
-from rollyard.client.routes import new_id
 from rollyard.errors import Conflict, InputError, NotFound
+from rollyard.ids import new_id
 from rollyard.models.base import LABEL_PATTERN
 from rollyard.models.encoding import digest
 from rollyard.models.labels import Action, Label, Move, NewMove

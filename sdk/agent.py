@@ -1,6 +1,5 @@
 """What an agent is given and what it returns. This module needs only the standard library."""
 
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rollyard.errors import InputError
+from rollyard.ids import new_span_id
 from rollyard.placeholders import fill
 
 AgentFunction = Callable[[Any, "Context"], Any]
@@ -134,8 +134,7 @@ class Context:
         span = Span(
             str(name),
             dict(attributes or (), **more),
-            # Not from `random`, which agents seed.
-            os.urandom(8).hex(),
+            new_span_id(),
             parent.span_id if parent else None,
             time.time(),
         )

@@ -2,14 +2,18 @@
 
 import os
 import re
+import ssl
 import time
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
+from functools import cache
+from typing import Any
 
 import httpx
 
 from rollyard.errors import InputError
 from rollyard.models.upstream import ModelSpec
+from rollyard.network import LOOPBACK_HOSTS
 
 # With these, providers end an answer that they could not complete, though its status is 200.
 BROKEN_OFF = ("error", "insufficient_system_resource")
@@ -73,6 +77,25 @@ class Provider:
         if not (key.isascii() and key.isprintable()):
             raise InputError(f"{self.table}: the variable {named} has a character that no key has.")
         return key
+
+
+def http_client(url: str, **options: Any) -> httpx.AsyncClient:
+    """A client for a model at `url`, with no cap on its connections."""
+    address = httpx.URL(url)
+    return httpx.AsyncClient(
+        base_url=address,
+        limits=httpx.Limits(max_connections=None, max_keepalive_connections=32),
+        # The environment's HTTP proxy cannot reach this machine's loopback.
+        trust_env=address.host not in LOOPBACK_HOSTS,
+        # Loading the certificates takes longer than many requests.
+        verify=_tls() if address.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+        **options,
+    )
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
 
 
 def _spellings(secret: str) -> str:

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 
 from rollyard.backoff import backoff
 from rollyard.client import AsyncClient
-from rollyard.client.routes import new_id
 from rollyard.errors import (
     Conflict,
     Forbidden,
@@ -22,6 +21,7 @@ from rollyard.errors import (
     Unauthorized,
     Unavailable,
 )
+from rollyard.ids import new_id
 from rollyard.models.workers import NewWorker, Registration
 
 log = logging.getLogger(__name__)

@@ -7,6 +7,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
+from rollyard.models.encoding import dumps
 from rollyard.models.limits import Limits
 from rollyard.worker.reports import ENVELOPE_BYTES, agent_error, shorten
 
@@ -25,9 +26,10 @@ NO_REWARD = (
 
 @dataclass(eq=False)
 class Parcel:
+    """`text` is the agent's own JSON with the attempt's id. It is read only if it is refused."""
+
     id: str
-    body: dict[str, Any]
-    size: int
+    text: str
     alone: bool = False
     fallbacks: list[dict[str, Any]] | None = None
 
@@ -46,22 +48,18 @@ class Outbox:
         return len(self._queue) + self._under_way
 
     def put(self, id: str, body: str) -> None:
-        try:
-            fields = json.loads(body)
-        except (ValueError, RecursionError) as error:
-            fields = agent_error(f"The agent's result cannot be read as JSON: {error}.")
-        self._queue.append(Parcel(id, fields | {"attempt_id": id}, len(body) + len(id) + 20))
+        self._queue.append(Parcel(id, _addressed(id, body)))
 
     def take(self, limits: Limits) -> list[Parcel]:
         """As many results as one request holds. Each must come back through `settle`."""
         batch = [self._queue.popleft()]
-        room = min(BATCH_BYTES, limits.request_bytes - ENVELOPE_BYTES) - batch[0].size
+        room = min(BATCH_BYTES, limits.request_bytes - ENVELOPE_BYTES) - len(batch[0].text)
         most = min(BATCH_RESULTS, limits.rollouts_per_request)
         while self._queue and not batch[0].alone and len(batch) < most:
-            if self._queue[0].alone or self._queue[0].size > room:
+            if self._queue[0].alone or len(self._queue[0].text) >= room:
                 break
             batch.append(self._queue.popleft())
-            room -= batch[-1].size
+            room -= len(batch[-1].text) + 1
         self._under_way += len(batch)
         return batch
 
@@ -76,9 +74,9 @@ class Outbox:
         """Says whether the attempt is over. A refused result is sent again in a lesser form."""
         if status in REFUSED:
             if parcel.fallbacks is None:
-                parcel.fallbacks = _fallbacks(parcel.body, detail or f"status {status}")
+                parcel.fallbacks = _fallbacks(parcel.text, detail or f"status {status}")
             if parcel.fallbacks:
-                parcel.body = parcel.fallbacks.pop(0) | {"attempt_id": parcel.id}
+                parcel.text = _addressed(parcel.id, dumps(parcel.fallbacks.pop(0)))
                 self.put_back([parcel], alone=False)
                 return False
         if status >= 300 and status != 409:
@@ -87,8 +85,17 @@ class Outbox:
         return True
 
 
-def _fallbacks(body: dict[str, Any], detail: str) -> list[dict[str, Any]]:
+def _addressed(id: str, body: str) -> str:
+    return f'{body[:-1]},"attempt_id":"{id}"}}'
+
+
+def _fallbacks(text: str, detail: str) -> list[dict[str, Any]]:
     """The spans may be the cause, so they go first. The last form cannot be refused."""
+    try:
+        body = json.loads(text)
+        del body["attempt_id"]
+    except (ValueError, RecursionError) as problem:
+        return [agent_error(f"The agent's result cannot be read as JSON: {problem}.")]
     spans = body.get("spans", [])
     scoring = [span for span in spans if any(map(_SCORING.match, span["attributes"]))]
     has_verdict = body.get("reward") is not None or "error" in body or scoring

@@ -12,7 +12,7 @@ from itertools import groupby
 from typing import Any
 
 from rollyard.errors import InputError, RollyardError
-from rollyard.models.encoding import dumps
+from rollyard.models.encoding import dumps, dumps_parsed
 from rollyard.models.limits import Limits
 from rollyard.models.workers import Lease
 from rollyard.worker.changes import Changes
@@ -162,7 +162,7 @@ class Pool:
                 self._later(attempt, attempt.lease.timeout_seconds + SILENCE_SECONDS, self._check)
         for berth, attempts in given.items():
             for texts, group in groupby(attempts, key=lambda each: each.texts):
-                leases = dumps([attempt.lease for attempt in group])
+                leases = dumps_parsed([attempt.lease for attempt in group])
                 berth.host.send(f'["start",{"null" if texts is berth.texts else texts},{leases}]')
                 berth.texts = texts
 

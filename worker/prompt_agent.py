@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import httpx
 
 from rollyard.agent import Context, Model, Result
-from rollyard.client.transport import CONNECT_SECONDS, http_client
 from rollyard.errors import InputError, Retry
 from rollyard.job.agent import PromptAgent, required_columns, task_problem
 from rollyard.models.encoding import dumps
+from rollyard.network import CONNECT_SECONDS
 from rollyard.placeholders import fill, placeholders
+from rollyard.providers import http_client
 from rollyard.worker import judge
 from rollyard.worker.failures import seconds_to_wait
 from rollyard.worker.reports import shorten

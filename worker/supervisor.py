@@ -155,7 +155,7 @@ class Supervisor:
                 self._member.id,
                 slots,
                 wait,
-                results=[parcel.body for parcel in results],
+                results=[parcel.text for parcel in results],
                 rollout_ids=rollout_ids,
                 # A lost reply must be asked for again before its leases run out.
                 reply_seconds=max(self._member.registration.lease_seconds / 2, 5),

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import os
 import time
 from collections.abc import Mapping
 
@@ -17,6 +16,7 @@ from rollyard.api.proxy.shared import Shared
 from rollyard.api.proxy.turns import Turns
 from rollyard.api.proxy.upstream import Upstream
 from rollyard.errors import BudgetExhausted, ServiceError
+from rollyard.ids import new_span_id
 from rollyard.models.encoding import digest
 from rollyard.models.rollouts import Span
 from rollyard.models.runs import Role, Settlement
@@ -180,7 +180,7 @@ class Call:
             "error.type": str(failure.status) if failure else None,
         }
         span = Span(
-            span_id=os.urandom(8).hex(),
+            span_id=new_span_id(),
             name=f"chat {self._spec.model if self._spec else self._ticket.model}",
             attributes={name: value for name, value in attributes.items() if value is not None},
             parent_id=self._parent_id,

@@ -5,11 +5,11 @@ from typing import Any
 
 import httpx
 
-from rollyard.client.transport import CONNECT_SECONDS, http_client
 from rollyard.models.encoding import dumps
 from rollyard.models.events import ModelReply
 from rollyard.models.upstream import ModelSpec
-from rollyard.providers import BROKEN_OFF, DEFAULT_MAX_TOKENS, Provider, retry_after
+from rollyard.network import CONNECT_SECONDS
+from rollyard.providers import BROKEN_OFF, DEFAULT_MAX_TOKENS, Provider, http_client, retry_after
 
 TEMPLATE_TOKENS = 128
 PROBE_SECONDS = 10.0

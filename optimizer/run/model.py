@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from rollyard.backoff import backoff
-from rollyard.client.routes import new_id
 from rollyard.errors import BudgetExhausted, Busy, Conflict
+from rollyard.ids import new_id
 from rollyard.models.events import ModelReply
 from rollyard.models.runs import Reservation, Role, Settlement
 from rollyard.models.upstream import ModelSpec

@@ -6,9 +6,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from rollyard.client.routes import Routes, new_id
+from rollyard.client.routes import Routes
 from rollyard.client.window import WINDOW, run_window
 from rollyard.errors import InputError
+from rollyard.ids import new_id
 from rollyard.models.rollouts import NewRollout, Rollout
 
 

@@ -2,12 +2,14 @@
 
 import os
 import time
-import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 from urllib.parse import quote
 
-from rollyard.client.transport import REPLY_SECONDS, Transport
+from pydantic import BaseModel
+
+from rollyard.client.transport import REPLY_SECONDS, Transport, encode
+from rollyard.ids import new_id
 from rollyard.models.base import Page
 from rollyard.models.labels import Label, Move, NewMove
 from rollyard.models.model_usage import ModelUsage
@@ -32,16 +34,12 @@ TOKEN_VARIABLES = ("ROLLYARD_TOKEN", "ROLLYARD_WORKER_TOKEN", "ROLLYARD_READ_TOK
 Json = Mapping[str, Any]
 
 
-def new_id() -> str:
-    return uuid.uuid4().hex
-
-
 def _part(text: str) -> str:
     return quote(text, safe="").replace(".", "%2E")
 
 
 def _with_id(request: NewRollout | NewWorker | Json) -> dict[str, Any]:
-    fields = dict(request)
+    fields = request.__dict__ if isinstance(request, BaseModel) else dict(request)
     return fields | {"id": fields.get("id") or new_id()}
 
 
@@ -196,22 +194,23 @@ class Routes:
         max: int = 1,
         wait: float = 0,
         *,
-        results: Sequence[Json] = (),
+        results: Sequence[Json | str] = (),
         rollout_ids: Sequence[str] | None = None,
         claim_id: str | None = None,
         reply_seconds: float = REPLY_SECONDS,
     ) -> Claimed:
-        """Delivers results, then takes up to `max` leases.
+        """Delivers results, which may be JSON text already, then takes up to `max` leases.
 
         A request that has no reply `reply_seconds` after its wait is sent again.
         """
-        body = {
+        head = {
             "max": max,
             "wait": wait,
             "claim_id": claim_id or new_id(),
             "rollout_ids": rollout_ids and list(rollout_ids),
-            "results": list(results),
         }
+        texts = ",".join(each if isinstance(each, str) else encode(each) for each in results)
+        body = f'{encode(head)[:-1]},"results":[{texts}]}}'.encode()
         path = f"workers/{_part(worker_id)}/claim"
         reply = await self._send("POST", path, body, wait=wait, reply_seconds=reply_seconds)
         return Claimed.model_validate(reply)

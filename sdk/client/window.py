@@ -6,8 +6,9 @@ import logging
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from itertools import islice
 
-from rollyard.client.routes import Routes, new_id
+from rollyard.client.routes import Routes
 from rollyard.errors import Busy, ServiceError, TooLarge
+from rollyard.ids import new_id
 from rollyard.models.rollouts import NewRollout, Rollout
 
 log = logging.getLogger(__name__)

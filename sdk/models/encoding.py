@@ -36,7 +36,7 @@ def dumps_parsed(value: Any) -> str:
     return dumps(value) if "NaN" in text or "Infinity" in text else text
 
 
-def loads(text: str) -> Any:
+def loads(text: str | bytes) -> Any:
     try:
         return from_json(text)
     except ValueError:  # a lone surrogate

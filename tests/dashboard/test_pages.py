@@ -101,7 +101,7 @@ def test_a_queue_with_no_worker_is_warned_of_until_one_comes(service):
     worker = register(service, name="gpu-box", queues=["gpu"], slots=4)
     assert not any("No worker serves" in get(service, path) for path in paths)
     take(service, worker)
-    assert f"gpu-box {worker[:8]} gpu 1 of 4" in words(get(service, "/workers"))
+    assert f"gpu-box {worker[-8:]} gpu 1 of 4" in words(get(service, "/workers"))
     service.client.leave(worker)
     live, _, earlier = words(get(service, "/workers")).partition("Earlier workers")
     assert "gpu-box" in earlier and "gpu-box" not in live
