@@ -4,6 +4,7 @@ import hashlib
 import hmac
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -47,11 +48,7 @@ class Gatekeeper:
         if not self.open:
             return
         host, origin = headers.get("host", "localhost"), headers.get("origin")
-        try:
-            own = is_loopback(urlsplit(f"//{host}").hostname or "") and "@" not in host
-        except ValueError:
-            own = False
-        if not own:
+        if not _is_own(host):
             raise Forbidden(
                 f"This server has no token, so it answers only to a loopback name, not to "
                 f"{host[:100]!r}. Set ROLLYARD_TOKEN to serve other names."
@@ -95,6 +92,14 @@ def allow(*scopes: str) -> Any:
             raise Forbidden("An attempt's token can touch that attempt only.")
 
     return Depends(check)
+
+
+@lru_cache(maxsize=16)
+def _is_own(host: str) -> bool:
+    try:
+        return is_loopback(urlsplit(f"//{host}").hostname or "") and "@" not in host
+    except ValueError:
+        return False
 
 
 def _hash(token: str) -> bytes:

@@ -10,6 +10,7 @@ import rollyard
 from rollyard.api.access import Gatekeeper
 from rollyard.api.dashboard import routes as dashboard
 from rollyard.api.entrance import Entrance
+from rollyard.api.express import Express
 from rollyard.api.metrics import Metrics
 from rollyard.api.otlp import routes as otlp
 from rollyard.api.proxy import routes as proxy
@@ -18,12 +19,12 @@ from rollyard.api.routes import resources, rollouts, runs, service, workers
 from rollyard.api.settings import Settings
 from rollyard.store.store import Store
 
-# Routes are tried in order, so the busiest come first.
+# Routes are tried in order, so the busiest of those that `Express` leaves come first.
 ROUTERS = (
-    workers.router,
-    rollouts.router,
     proxy.router,
     otlp.router,
+    workers.router,
+    rollouts.router,
     runs.router,
     resources.router,
     service.router,
@@ -65,6 +66,7 @@ def create_app(settings: Settings) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.store, app.state.metrics, app.state.gatekeeper = store, metrics, gatekeeper
+    app.add_middleware(Express, routers=(workers.router, rollouts.router, runs.router))
     app.add_middleware(
         Entrance,
         gatekeeper=gatekeeper,

@@ -21,6 +21,8 @@ log = logging.getLogger("rollyard.api.requests")
 
 Dialect = Callable[[Scope, ServiceError], Response | None]
 
+# In the scope: a list that holds the body, until that is read.
+BODY = "rollyard.body"
 # Enough for a sign-in form.
 STRANGER_BYTES = 16 * 1024
 # Not a claim, whose results are judged one by one.
@@ -30,6 +32,7 @@ _SHAPES = {
     "/v1/attempts/*/spans": Shape("span", "span_bytes", 3, "spans_per_attempt"),
     "/v1/attempts/*/result": Shape("text", "value_bytes"),
 }
+_ATTEMPT = re.compile(r"^/v1/attempts/[^/]+")
 _REWRITTEN = (b"content-encoding", b"content-length", b"transfer-encoding")
 
 
@@ -62,11 +65,11 @@ class Entrance:
 
         try:
             try:
-                receive = _replaying(await self._admit(scope, receive), receive)
+                scope[BODY] = [await self._admit(scope, receive)]
             except ServiceError as error:
                 await self._refusal(scope, error)(scope, receive, noting_status)
             else:
-                await self._app(scope, receive, noting_status)
+                await self._app(scope, _replaying(scope[BODY], receive), noting_status)
         except ClientDisconnect:
             status = 499
         finally:
@@ -104,12 +107,10 @@ class Entrance:
 
 
 def _shape_of(path: str) -> Shape | None:
-    return _SHAPES.get(re.sub(r"^/v1/attempts/[^/]+", "/v1/attempts/*", path))
+    return _SHAPES.get(_ATTEMPT.sub("/v1/attempts/*", path))
 
 
-def _replaying(body: bytes, receive: Receive) -> Receive:
-    unread = [body]
-
+def _replaying(unread: list[bytes], receive: Receive) -> Receive:
     async def replay() -> Message:
         return {"type": "http.request", "body": unread.pop()} if unread else await receive()
 

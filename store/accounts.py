@@ -9,6 +9,7 @@ from sqlalchemy import bindparam, insert, select, update
 from rollyard.errors import BudgetExhausted, Busy
 from rollyard.models.encoding import dumps
 from rollyard.models.runs import Caps, Ledger, Total
+from rollyard.store.prepared import prepared
 from rollyard.store.sql import Row, among
 from rollyard.store.tables import accounts
 from rollyard.store.transaction import Transaction, decode
@@ -16,7 +17,7 @@ from rollyard.store.transaction import Transaction, decode
 NANO = 10**9
 _LARGEST = 2**63 - 1
 
-_LOCK = (
+_LOCK = prepared(
     select(accounts)
     .where(among(accounts.c.run_id, "ids"))
     .order_by(accounts.c.run_id)

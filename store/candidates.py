@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, Text, bindparam, case, exists, func, or_, select
 
 from rollyard.models.workers import Claim
+from rollyard.store.prepared import prepared
 from rollyard.store.sql import Row, among, fitting
 from rollyard.store.tables import attempts, is_queued, is_running, rollouts
 from rollyard.store.transaction import Transaction, decode
@@ -39,10 +40,12 @@ _READY = (
     .limit(bindparam("most"))
     .with_for_update(skip_locked=True)
 )
-_NEXT = _READY.order_by(rollouts.c.seq)
-_NAMED = _READY.where(among(rollouts.c.id, "ids"))
-_COUNT = select(func.count()).select_from(
-    select(rollouts.c.seq).where(*_is_ready).limit(MOST_PER_CLAIM).subquery()
+_NEXT = prepared(_READY.order_by(rollouts.c.seq))
+_NAMED = prepared(_READY.where(among(rollouts.c.id, "ids")))
+_COUNT = prepared(
+    select(func.count()).select_from(
+        select(rollouts.c.seq).where(*_is_ready).limit(MOST_PER_CLAIM).subquery()
+    )
 )
 _HOLDS_SUSPECT = select(
     exists().where(

@@ -1,16 +1,22 @@
 """Model calls in a run's account: reserved before they are made, settled after."""
 
-from sqlalchemy import ColumnElement, bindparam, insert, select, update
+from collections.abc import Sequence
+
+from sqlalchemy import bindparam, insert, select, update
 
 from rollyard.errors import Conflict, NotFound
 from rollyard.models.encoding import dumps
 from rollyard.models.runs import Role, Settlement
 from rollyard.store import accounts
 from rollyard.store.accounts import nanos
+from rollyard.store.prepared import prepared
+from rollyard.store.sql import Row
 from rollyard.store.tables import charges, is_open
 from rollyard.store.transaction import Transaction
 
 _LOCK = select(charges).where(charges.c.id == bindparam("id")).with_for_update()
+_OPEN = select(charges).where(is_open).with_for_update(skip_locked=True)
+_OVERDUE = prepared(_OPEN.where(charges.c.expires_at < bindparam("now")))
 _SET = update(charges).where(charges.c.id == bindparam("of"))
 
 
@@ -65,16 +71,15 @@ def settle(tx: Transaction, run_id: str, id: str, settlement: Settlement) -> Non
 
 
 def assume_overdue(tx: Transaction) -> None:
-    _assume(tx, charges.c.expires_at < tx.now)
+    _assume(tx, tx.all(_OVERDUE, now=tx.now))
 
 
 def assume_abandoned(tx: Transaction, run_id: str) -> None:
     """The calls that a run's last holder left open."""
-    _assume(tx, (charges.c.run_id == run_id) & charges.c.fence.is_not(None))
+    _assume(tx, tx.all(_OPEN.where(charges.c.run_id == run_id, charges.c.fence.is_not(None))))
 
 
-def _assume(tx: Transaction, which: ColumnElement[bool]) -> None:
-    rows = tx.all(select(charges).where(is_open, which).with_for_update(skip_locked=True))
+def _assume(tx: Transaction, rows: Sequence[Row]) -> None:
     tx.run_each(_SET, [{"of": row.id, "status": "assumed"} for row in rows])
     with accounts.opened(tx, (row.run_id for row in rows)) as found:
         for row in rows:

@@ -1,6 +1,5 @@
 """Handing queued rollouts to a worker, and charging their runs for it."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,12 +7,14 @@ from typing import Any
 from sqlalchemy import bindparam, insert, select
 
 from rollyard.errors import BudgetExhausted, Busy, Conflict
+from rollyard.ids import new_id
 from rollyard.models.encoding import digest
 from rollyard.models.rollouts import Error
 from rollyard.models.states import Status
 from rollyard.models.workers import Claim, Lease, ModelAccess
 from rollyard.store import accounts, endings
 from rollyard.store.candidates import LEASED, Candidates
+from rollyard.store.prepared import prepared
 from rollyard.store.sql import Row
 from rollyard.store.tables import attempts, is_queued, rollouts
 from rollyard.store.tokens import Signer
@@ -21,7 +22,7 @@ from rollyard.store.transaction import Transaction, decode
 
 REFUSALS_AT_ONCE = 2000
 
-_EARLIER = (
+_EARLIER = prepared(
     select(attempts, rollouts.c.id.label("rollout_id"), rollouts.c.input, *LEASED)
     .select_from(attempts.join(rollouts, attempts.c.rollout_seq == rollouts.c.seq))
     .where(
@@ -101,7 +102,7 @@ def _start(
     common = origin | times | {"status": "running", "span_count": 0, "span_bytes": 0}
     leases, new_attempts, started = [], [], []
     for row, reserved in paid:
-        id, number = _attempt_id(now), row.attempts + 1
+        id, number = new_id(), row.attempts + 1
         own = {"id": id, "rollout_seq": row.seq, "number": number, "isolate": row.isolate}
         new_attempts.append(common | own | {"reserved": reserved})
         status = endings.move(tx, row.rollout_id, Status.QUEUED, Status.RUNNING)
@@ -111,11 +112,6 @@ def _start(
     tx.run_each(_INSERT, new_attempts)
     tx.run_each(endings.SET_ROLLOUT, started)
     return leases
-
-
-def _attempt_id(now: float) -> str:
-    """Also the attempt's trace id. Led by the time, so that its indexes grow at one end."""
-    return f"{int(now * 1000):012x}{os.urandom(10).hex()}"
 
 
 def _lease(tx: Transaction, signer: Signer, id: str, number: int, row: Row) -> Lease:

@@ -12,6 +12,7 @@ from rollyard.models.encoding import dumps
 from rollyard.models.rollouts import Error
 from rollyard.models.states import TRANSITIONS, AttemptStatus, Status
 from rollyard.store import accounts, model_limits, spans
+from rollyard.store.prepared import prepared
 from rollyard.store.sql import Row, among
 from rollyard.store.tables import attempts, rollouts
 from rollyard.store.transaction import Transaction, decode
@@ -34,8 +35,8 @@ HELD = (
     .select_from(rollouts.join(attempts, attempts.c.rollout_seq == rollouts.c.seq))
     .order_by(rollouts.c.seq)
 )
-_LOCK = HELD.where(among(attempts.c.id, "ids")).with_for_update()
-SET_ATTEMPT = update(attempts).where(attempts.c.id == bindparam("of"))
+_LOCK = prepared(HELD.where(among(attempts.c.id, "ids")).with_for_update())
+SET_ATTEMPT = prepared(update(attempts).where(attempts.c.id == bindparam("of")))
 SET_ROLLOUT = update(rollouts).where(rollouts.c.seq == bindparam("of"))
 _TEXTS = ("scores", "output", "feedback", "error")
 _NO_RESULT = dict.fromkeys(("reward", "usd", *_TEXTS))

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import URL, Engine, create_engine, event, make_url, text
 from sqlalchemy.exc import ArgumentError
 
-from rollyard.errors import InputError
+from rollyard.errors import InputError, Unavailable
 from rollyard.store.transaction import Transaction
 
 POOL_SIZE = 12
@@ -20,6 +20,7 @@ PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
 PRAGMA wal_autocheckpoint = 4000;
 PRAGMA journal_size_limit = 67108864;
+PRAGMA temp_store = MEMORY;
 """
 # The timeouts keep a frozen replica from holding its locks for long. Claims walk the queue's index
 # in order, and a plan made while the table was nearly empty would sort the whole backlog instead.
@@ -102,7 +103,6 @@ def _sqlite_engine(url: URL) -> Engine:
     engine = create_engine(
         url,
         isolation_level="AUTOCOMMIT",
-        paramstyle="named",
         pool_size=POOL_SIZE,
         hide_parameters=True,
         connect_args={"timeout": BUSY_SECONDS},
@@ -127,3 +127,11 @@ def enable_wal(connection: sqlite3.Connection) -> None:
             time.sleep(0.02)
         else:
             return
+
+
+def cause_of(error: Exception) -> str:
+    return str(getattr(error, "orig", error)).strip().partition("\n")[0]
+
+
+def unavailable(error: Exception) -> Unavailable:
+    return Unavailable(f"The database is not available: {cause_of(error)}.", retry_after=1)

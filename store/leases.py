@@ -8,6 +8,7 @@ from rollyard.models.rollouts import Error, Selection
 from rollyard.models.states import TRANSITIONS, AttemptStatus, Status
 from rollyard.store import endings, runs, workers
 from rollyard.store.endings import HELD, Ending
+from rollyard.store.prepared import prepared
 from rollyard.store.sql import among
 from rollyard.store.tables import attempts, is_running, rollouts, service
 from rollyard.store.transaction import Transaction
@@ -16,9 +17,10 @@ BATCH = 2000
 
 _OF_WORKER = (is_running, attempts.c.worker_id == bindparam("worker_id"))
 _HELD_BY = HELD.where(*_OF_WORKER)
-_LISTED = _HELD_BY.where(among(attempts.c.id, "ids"))
-_SWEPT = select(service.c.swept_at).with_for_update(skip_locked=True)
-_OVERDUE = (
+_LISTED = prepared(_HELD_BY.where(among(attempts.c.id, "ids")))
+_SWEPT = prepared(select(service.c.swept_at).with_for_update(skip_locked=True))
+_SET_SWEPT = prepared(update(service))
+_OVERDUE = prepared(
     HELD.where(is_running, attempts.c.expires_at < bindparam("now"))
     .limit(BATCH)
     .with_for_update(skip_locked=True)
@@ -29,7 +31,7 @@ def _extension(*which: ColumnElement[bool]) -> ColumnElement[bool]:
     return attempts.c.id.in_(select(attempts.c.id).where(*which).with_for_update(skip_locked=True))
 
 
-_RENEW = (
+_RENEW = prepared(
     update(attempts)
     .where(_extension(is_running, among(attempts.c.id, "ids")))
     .returning(attempts.c.id)
@@ -98,7 +100,7 @@ def expire(tx: Transaction, away_seconds: float) -> None:
     swept_at = tx.scalar(_SWEPT)
     if swept_at is None:
         return
-    tx.run(update(service), swept_at=tx.now)
+    tx.run(_SET_SWEPT, swept_at=tx.now)
     if tx.now - swept_at > away_seconds:
         tx.run(_RENEW_ALL, expires_at=tx.now + tx.policy.lease_seconds)
         return

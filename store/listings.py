@@ -13,6 +13,7 @@ from rollyard.models.limits import describe
 from rollyard.models.rollouts import Attempt, Rollout, Span
 from rollyard.models.states import FINAL
 from rollyard.store import spans
+from rollyard.store.prepared import prepared
 from rollyard.store.sql import Row, among, fitting, page
 from rollyard.store.tables import attempts, rollouts
 from rollyard.store.transaction import Transaction, decode
@@ -21,9 +22,11 @@ from rollyard.store.transaction import Transaction, decode
 _ENVELOPE_BYTES = 1024
 
 _FIELDS = [name for name in Rollout.model_fields if name not in ("attempts", "spans")]
-_BY_IDS = select(
-    *(rollouts.c[name] for name in _FIELDS), rollouts.c.seq, rollouts.c.attempt_id
-).where(among(rollouts.c.id, "ids"))
+_BY_IDS = prepared(
+    select(*(rollouts.c[name] for name in _FIELDS), rollouts.c.seq, rollouts.c.attempt_id).where(
+        among(rollouts.c.id, "ids")
+    )
+)
 _size = rollouts.c.input_bytes + rollouts.c.result_bytes
 _span_bytes = select(attempts.c.span_bytes).where(attempts.c.id == rollouts.c.attempt_id)
 # Sizes are read first, so that a reply which would not fit in memory is never built.
@@ -34,11 +37,13 @@ _SIZES = {
         (True, _size + func.coalesce(_span_bytes.scalar_subquery(), 0)),
     )
 }
-_SIZES_BY_IDS = {key: query.where(among(rollouts.c.id, "ids")) for key, query in _SIZES.items()}
-STATUSES = select(rollouts.c.id, rollouts.c.status).where(among(rollouts.c.id, "ids"))
+_SIZES_BY_IDS = {
+    key: prepared(query.where(among(rollouts.c.id, "ids"))) for key, query in _SIZES.items()
+}
+STATUSES = prepared(select(rollouts.c.id, rollouts.c.status).where(among(rollouts.c.id, "ids")))
 _LATEST_ATTEMPT = select(rollouts.c.attempt_id).where(rollouts.c.id == bindparam("id"))
 _ATTEMPT_FIELDS = list(Attempt.model_fields)
-_ATTEMPTS = (
+_ATTEMPTS = prepared(
     select(attempts.c.rollout_seq, *(attempts.c[name] for name in _ATTEMPT_FIELDS))
     .where(among(attempts.c.rollout_seq, "seqs"))
     .order_by(attempts.c.rollout_seq, attempts.c.number)

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from sqlalchemy import bindparam, func, select
 
 from rollyard.models.service import Queue
+from rollyard.store.prepared import prepared
 from rollyard.store.tables import attempts, is_queued, is_running, rollouts, workers
 from rollyard.store.transaction import Transaction, decode
 
 _in_queue = (is_queued, rollouts.c.queue == bindparam("queue"))
-_NEXT_NAME = select(func.min(rollouts.c.queue)).where(
-    is_queued, rollouts.c.queue > bindparam("last")
+_NEXT_NAME = prepared(
+    select(func.min(rollouts.c.queue)).where(is_queued, rollouts.c.queue > bindparam("last"))
 )
 _DEPTH = select(func.count()).where(*_in_queue)
 _OLDEST = select(rollouts.c.created_at).where(*_in_queue).order_by(rollouts.c.seq).limit(1)
-_HEAD = (
+_HEAD = prepared(
     select(rollouts.c.id)
     .where(*_in_queue, rollouts.c.available_at <= bindparam("now"))
     .order_by(rollouts.c.seq)

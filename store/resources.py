@@ -7,12 +7,13 @@ from sqlalchemy import bindparam, select
 from rollyard.errors import NotFound
 from rollyard.models.encoding import resources_id
 from rollyard.models.rollouts import Resources
+from rollyard.store.prepared import prepared
 from rollyard.store.sql import among, insert_new
 from rollyard.store.tables import resources
 from rollyard.store.transaction import Transaction, decode
 
 _TEXTS = select(resources.c.texts).where(resources.c.id == bindparam("id"))
-_KNOWN = select(resources.c.id).where(among(resources.c.id, "ids"))
+_KNOWN = prepared(select(resources.c.id).where(among(resources.c.id, "ids")))
 
 
 def put(tx: Transaction, texts: dict[str, str]) -> str:

@@ -19,6 +19,7 @@ from rollyard.models.runs import (
 )
 from rollyard.store import accounts, charges
 from rollyard.store.accounts import Account
+from rollyard.store.prepared import prepared
 from rollyard.store.sql import Row, page
 from rollyard.store.tables import accounts as account_table
 from rollyard.store.tables import events, runs
@@ -35,7 +36,7 @@ _HOLD = select(runs.c.fence, runs.c.sequence, runs.c.holder, runs.c.held_until).
     runs.c.id == bindparam("id")
 )
 _LOCK = _HOLD.with_for_update()
-_SHARE = _HOLD.with_for_update(read=True)
+_SHARE = prepared(_HOLD.with_for_update(read=True))
 _ADD_EVENT = insert(events)
 _SET = update(runs).where(runs.c.id == bindparam("of"))
 

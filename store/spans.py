@@ -10,15 +10,18 @@ from rollyard.errors import Conflict, TooLarge
 from rollyard.models.encoding import canonical
 from rollyard.models.limits import describe
 from rollyard.models.rollouts import Span
+from rollyard.store.prepared import prepared
 from rollyard.store.sql import Row, among
 from rollyard.store.tables import spans
 from rollyard.store.transaction import Transaction, decode
 
 INSERT = insert(spans)
-_STORED = select(spans.c.span_id, spans.c.body).where(
-    spans.c.attempt_id == bindparam("attempt_id"), among(spans.c.span_id, "ids")
+_STORED = prepared(
+    select(spans.c.span_id, spans.c.body).where(
+        spans.c.attempt_id == bindparam("attempt_id"), among(spans.c.span_id, "ids")
+    )
 )
-_OF_ATTEMPTS = (
+_OF_ATTEMPTS = prepared(
     select(spans.c.attempt_id, spans.c.body)
     .where(among(spans.c.attempt_id, "ids"))
     .order_by(spans.c.position)

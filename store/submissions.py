@@ -12,14 +12,15 @@ from rollyard.models.rollouts import NewRollout, Selection
 from rollyard.models.states import FINAL, Status
 from rollyard.store import resources, runs
 from rollyard.store.listings import STATUSES, unknown_rollout
+from rollyard.store.prepared import prepared
 from rollyard.store.sql import Row, among
 from rollyard.store.tables import is_queued, rollouts
 from rollyard.store.transaction import Transaction, decode
 
 _JSON_FIELDS = ("input", "tags", "models", "model_fingerprints")
 _REQUESTED = [rollouts.c[name] for name in NewRollout.model_fields]
-_EXISTING = select(*_REQUESTED, rollouts.c.status).where(among(rollouts.c.id, "ids"))
-_LAST_SEQ = select(func.max(rollouts.c.seq))
+_EXISTING = prepared(select(*_REQUESTED, rollouts.c.status).where(among(rollouts.c.id, "ids")))
+_LAST_SEQ = prepared(select(func.max(rollouts.c.seq)))
 _QUEUED = select(func.count()).select_from(rollouts).where(is_queued)
 _INSERT = insert(rollouts)
 _START = {"status": "queued", "attempts": 0, "strikes": 0, "losses": 0, "isolate": False}

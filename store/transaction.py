@@ -4,18 +4,19 @@ import json
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
-from sqlalchemy import Connection, Dialect, Executable, Insert, Update, text
+from sqlalchemy import Connection, Executable, Insert, Update, text
 
 from rollyard.errors import Invalid, TooLarge
 from rollyard.models.encoding import dumps_parsed, loads
 from rollyard.models.limits import Limits, describe
 from rollyard.models.upstream import ModelSpec
+from rollyard.store.prepared import is_prepared, plan, prepared
 from rollyard.store.sql import Row
 
-_CLOCK = text("SELECT CAST(EXTRACT(EPOCH FROM clock_timestamp()) AS DOUBLE PRECISION)")
+_CLOCK = prepared(text("SELECT CAST(EXTRACT(EPOCH FROM clock_timestamp()) AS DOUBLE PRECISION)"))
 
 
 @dataclass(frozen=True)
@@ -71,26 +72,38 @@ class Transaction:
     def clock(self) -> float:
         if not self.locks_rows:
             return time.time()
-        return float(self.connection.execute(_CLOCK).scalar_one())
+        return float(self.scalar(_CLOCK))
 
     def all(self, statement: Executable, **parameters: Any) -> Sequence[Row]:
+        if is_prepared(statement):
+            return self._run_prepared(statement, parameters)[0]
         return self.connection.execute(statement, parameters).all()
 
     def first(self, statement: Executable, **parameters: Any) -> Row | None:
-        return self.connection.execute(statement, parameters).first()
+        """For a statement that finds one row at most."""
+        rows = self.all(statement, **parameters)
+        return rows[0] if rows else None
 
     def scalar(self, statement: Executable, **parameters: Any) -> Any:
-        return self.connection.execute(statement, parameters).scalar()
+        row = self.first(statement, **parameters)
+        return row and row[0]
 
     def run(self, statement: Executable, **parameters: Any) -> int:
         """Returns how many rows it changed."""
+        if is_prepared(statement):
+            return self._run_prepared(statement, parameters)[1]
         return self.connection.execute(statement, parameters).rowcount
 
     def run_each(self, statement: Insert | Update, rows: Sequence[Mapping[str, Any]]) -> None:
-        """The rows go straight to the driver, so their values must be of plain types."""
+        """`statement` is a module's constant, and the rows' values are of plain types."""
         if rows:
-            sql = _compiled(statement, self.connection.dialect, tuple(rows[0]))
-            self.connection.exec_driver_sql(sql, list(rows))
+            plan(statement, self.connection.dialect, tuple(rows[0])).run_each(self.connection, rows)
+
+    def _run_prepared(
+        self, statement: Executable, parameters: dict[str, Any]
+    ) -> tuple[list[Row], int]:
+        found = plan(statement, self.connection.dialect, tuple(parameters))
+        return found.run(self.connection, parameters)
 
     def encode(self, value: Any, what: str, limit: str = "value_bytes") -> str:
         """A user's value as it is stored, or a refusal that names `what`."""
@@ -106,11 +119,6 @@ class Transaction:
             if size > most:
                 raise TooLarge(f"{what} has {size:,} bytes; {describe(limit, most)}.")
         return encoded
-
-
-@lru_cache(maxsize=256)
-def _compiled(statement: Insert | Update, dialect: Dialect, keys: tuple[str, ...]) -> str:
-    return str(statement.compile(dialect=dialect, column_keys=list(keys)))
 
 
 def decode(stored: str | None, default: Any = None) -> Any:

@@ -8,14 +8,15 @@ from rollyard.errors import Conflict, NotFound
 from rollyard.models.base import Page
 from rollyard.models.encoding import dumps
 from rollyard.models.workers import NewWorker, Worker
+from rollyard.store.prepared import prepared
 from rollyard.store.sql import Row, page
 from rollyard.store.tables import attempts, is_running, workers
 from rollyard.store.transaction import Transaction, decode
 
 _ONE = select(workers).where(workers.c.id == bindparam("id"))
-_LOCK = _ONE.with_for_update()
-_LOCK_IF_FREE = _ONE.with_for_update(skip_locked=True)
-_SET = update(workers).where(workers.c.id == bindparam("of"))
+_LOCK = prepared(_ONE.with_for_update())
+_LOCK_IF_FREE = prepared(_ONE.with_for_update(skip_locked=True))
+_SET = prepared(update(workers).where(workers.c.id == bindparam("of")))
 _RUNNING = select(func.count()).where(is_running, attempts.c.worker_id == workers.c.id)
 WITH_RUNNING = select(workers, _RUNNING.scalar_subquery().label("running"))
 # A worker's row is written at most this often, as a share of the lease.

@@ -34,12 +34,19 @@ def store_of(request: Request) -> Store:
 
 async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
     """Gives up a long poll whose caller has hung up, so that it claims nothing for nobody."""
-    working, hung_up = asyncio.create_task(work), asyncio.ensure_future(request.receive())
+
+    async def watch(patience: asyncio.Timeout) -> None:
+        await request.receive()
+        patience.reschedule(0)
+
     try:
-        await asyncio.wait([working, hung_up], return_when=asyncio.FIRST_COMPLETED)
-        if not working.done():
-            raise ClientDisconnect
-        return working.result()
-    finally:
-        working.cancel()
-        hung_up.cancel()
+        async with asyncio.timeout(None) as patience:
+            watching = asyncio.create_task(watch(patience))
+            try:
+                return await work
+            finally:
+                watching.cancel()
+    except TimeoutError:
+        if patience.expired():
+            raise ClientDisconnect from None
+        raise

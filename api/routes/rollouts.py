@@ -1,6 +1,5 @@
 """Queuing, awaiting, cancelling and reading rollouts."""
 
-import uuid
 from typing import Annotated
 
 from fastapi import Query, Request, Response
@@ -8,6 +7,7 @@ from fastapi import Query, Request, Response
 from rollyard.api.access import allow
 from rollyard.api.replies import reply
 from rollyard.api.routes.common import After, Limit, PathId, api_router, store_of, while_connected
+from rollyard.ids import new_id
 from rollyard.models.base import Id, Name, Page
 from rollyard.models.rollouts import (
     Ids,
@@ -28,7 +28,7 @@ router = api_router("rollouts")
 async def submit_rollouts(request: Request, body: NewRollouts) -> Response:
     """Queue rollouts, all or none. Give each an id, and the request is safe to repeat."""
     for rollout in body.rollouts:
-        rollout.id = rollout.id or uuid.uuid4().hex
+        rollout.id = rollout.id or new_id()
     await store_of(request).write(submissions.submit, body.rollouts, body.fence)
     return reply({"ids": [rollout.id for rollout in body.rollouts]})
 

@@ -1,6 +1,5 @@
 """The worker protocol."""
 
-import uuid
 from typing import Any
 
 from fastapi import Request, Response
@@ -10,6 +9,7 @@ from rollyard.api.access import allow
 from rollyard.api.replies import invalid, reply
 from rollyard.api.routes.common import After, Limit, PathId, api_router, store_of, while_connected
 from rollyard.errors import ServiceError
+from rollyard.ids import new_id
 from rollyard.models.base import Page
 from rollyard.models.rollouts import NewSpans
 from rollyard.models.workers import (
@@ -35,7 +35,7 @@ _HOLDER = [allow("worker", "attempt")]
 @router.post("/workers", response_model=Registration, dependencies=_WORKER)
 async def register_worker(request: Request, body: NewWorker) -> Response:
     store = store_of(request)
-    body.id = body.id or uuid.uuid4().hex
+    body.id = body.id or new_id()
     await store.write(workers.register, body)
     policy = store.policy
     return reply(Registration(id=body.id, lease_seconds=policy.lease_seconds, limits=policy.limits))
@@ -53,7 +53,7 @@ async def claim(request: Request, id: PathId, body: Claim) -> Response:
 
     With a `claim_id`, repeating the request returns the same attempts.
     """
-    body.claim_id = body.claim_id or uuid.uuid4().hex
+    body.claim_id = body.claim_id or new_id()
     parsed = [_parse(result) for result in body.results]
     valid = [(each.attempt_id, each) for each in parsed if isinstance(each, AttemptReport)]
     wait = body.wait if len(valid) == len(parsed) else 0
