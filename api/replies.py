@@ -19,7 +19,10 @@ MISTAKES_SHOWN = 3
 
 def reply(content: Any = None, headers: Mapping[str, str] | None = None) -> Response:
     """FastAPI's own encoding would validate the reply again, and fail on a lone surrogate."""
-    body = dumps_parsed({} if content is None else content)
+    return encoded_reply(dumps_parsed({} if content is None else content), headers)
+
+
+def encoded_reply(body: str, headers: Mapping[str, str] | None = None) -> Response:
     return Response(body, headers=headers, media_type="application/json")
 
 

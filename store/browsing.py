@@ -10,6 +10,7 @@ from rollyard.models.base import Page
 from rollyard.models.rollouts import Span
 from rollyard.models.runs import Event
 from rollyard.store.listings import has_tag
+from rollyard.store.spans import parse
 from rollyard.store.sql import Row, among, page
 from rollyard.store.tables import (
     events,
@@ -40,7 +41,7 @@ _STATUSES = (
     .group_by(rollouts.c.status)
 )
 _SPANS = (
-    select(spans.c.position, func.length(spans.c.body).label("size"))
+    select(spans.c.position, spans.c.ids, func.length(spans.c.body).label("size"))
     .where(spans.c.attempt_id == bindparam("id"))
     .order_by(spans.c.position)
 )
@@ -132,12 +133,15 @@ def some_workers(tx: Transaction, most: int, *, alive: bool) -> list[Row]:
 
 def some_spans(tx: Transaction, attempt_id: str, skip: int, most: int) -> tuple[list[Span], int]:
     """As many as fit on a page, in the order of their arrival, and how many there are in all."""
-    sizes = tx.all(_SPANS, id=attempt_id)
-    chosen, chars = [], 0
-    for row in sizes[skip : skip + most]:
-        if chars > MOST_SPAN_CHARS:
-            break
-        chosen.append(row.position)
-        chars += row.size
-    rows = tx.all(_BODIES, id=attempt_id, first=chosen[0], last=chosen[-1]) if chosen else []
-    return [Span.model_validate(decode(row.body)) for row in rows], len(sizes)
+    rows = tx.all(_SPANS, id=attempt_id)
+    chosen, chars, total = [], 0, 0
+    for row in rows:
+        total = row.position + len(row.ids.split())
+        if total > skip and row.position < skip + most and chars <= MOST_SPAN_CHARS:
+            chosen.append(row.position)
+            chars += row.size
+    if not chosen:
+        return [], total
+    bodies = tx.all(_BODIES, id=attempt_id, first=chosen[0], last=chosen[-1])
+    found = [span for row in bodies for span in parse(row.body)]
+    return found[skip - chosen[0] :][:most], total

@@ -11,7 +11,7 @@ from rollyard.ids import new_id
 from rollyard.models.encoding import digest
 from rollyard.models.rollouts import Error
 from rollyard.models.states import Status
-from rollyard.models.workers import Claim, Lease, ModelAccess
+from rollyard.models.workers import Claim, ModelAccess
 from rollyard.store import accounts, endings
 from rollyard.store.candidates import LEASED, Candidates
 from rollyard.store.prepared import prepared
@@ -21,6 +21,8 @@ from rollyard.store.tokens import Signer
 from rollyard.store.transaction import Transaction, decode
 
 REFUSALS_AT_ONCE = 2000
+# The fields of `models.workers.Lease`, which costs more to build and encode than to store.
+Lease = dict[str, Any]
 
 _EARLIER = prepared(
     select(attempts, rollouts.c.id.label("rollout_id"), rollouts.c.input, *LEASED)
@@ -121,16 +123,16 @@ def _lease(tx: Transaction, signer: Signer, id: str, number: int, row: Row) -> L
             if spec := known.get(upstream):
                 key = f"{token}.{name}"
                 models[name] = ModelAccess(model=spec.model, api_key=key, protocol=spec.protocol)
-    return Lease(
-        id=id,
-        token=token,
-        number=number,
-        rollout_id=row.rollout_id,
-        input=decode(row.input or tx.scalar(_INPUT, id=row.rollout_id)),
-        resources_id=row.resources_id,
-        timeout_seconds=row.timeout_seconds,
-        seed=row.seed,
-        models=models,
-        traceparent=f"00-{id}-{id[16:]}-01",
-        isolate=row.isolate,
-    )
+    return {
+        "id": id,
+        "token": token,
+        "number": number,
+        "rollout_id": row.rollout_id,
+        "input": decode(row.input or tx.scalar(_INPUT, id=row.rollout_id)),
+        "resources_id": row.resources_id,
+        "timeout_seconds": row.timeout_seconds,
+        "seed": row.seed,
+        "models": models,
+        "traceparent": f"00-{id}-{id[16:]}-01",
+        "isolate": bool(row.isolate),
+    }

@@ -19,10 +19,11 @@ from rollyard.store.transaction import Transaction, decode
 
 LONGEST_RETRY_SECONDS = 300
 
+_UNNEEDED = ("number", "claim_id", "claim_digest", "expires_at", "ended_at", "error")
 # An attempt with what is needed of its rollout. Whoever writes an attempt locks both.
 HELD = (
     select(
-        attempts,
+        *(each for each in attempts.c if each.name not in _UNNEEDED),
         rollouts.c.id.label("rollout_id"),
         rollouts.c.status.label("rollout_status"),
         rollouts.c.queue,
@@ -42,14 +43,14 @@ _TEXTS = ("scores", "output", "feedback", "error")
 _NO_RESULT = dict.fromkeys(("reward", "usd", *_TEXTS))
 
 
-@dataclass
+@dataclass(slots=True)
 class Ending:
     held: Row
     status: AttemptStatus
     error: Error | None = None
     result: dict[str, Any] = field(default_factory=dict)  # the rollout's columns, encoded
     report_digest: str | None = None
-    span_rows: Sequence[dict[str, Any]] = ()
+    trace: spans.Addition = field(default_factory=spans.Addition)
     usd: float | None = None
     started: bool = True
     crash: str | None = None
@@ -112,7 +113,7 @@ def cancel_queued(tx: Transaction, rows: Sequence[Row], error: Error | None = No
 
 def end(tx: Transaction, endings: Sequence[Ending]) -> None:
     """Ends attempts that are locked and running."""
-    tx.run_each(spans.INSERT, [row for ending in endings for row in ending.span_rows])
+    tx.run_each(spans.INSERT, [row for ending in endings for row in ending.trace.rows])
     tx.run_each(SET_ATTEMPT, [_attempt_row(tx, ending) for ending in endings])
     tx.run_each(SET_ROLLOUT, [_rollout_row(tx, ending) for ending in endings])
     costly = [each for each in endings if each.held.reserved or each.usd or not each.started]
@@ -134,7 +135,7 @@ def _attempt_row(tx: Transaction, ending: Ending) -> dict[str, Any]:
         "ended_at": tx.now,
         "error": dumps(ending.error) if ending.error else None,
         "report_digest": ending.report_digest,
-        **spans.totals(held, ending.span_rows),
+        **ending.trace.totals(held),
     }
 
 

@@ -3,21 +3,18 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import select
 
 from rollyard.errors import Conflict, TooLarge
 from rollyard.models.limits import describe
 from rollyard.models.rollouts import Span
 from rollyard.models.traces import REWARD
-from rollyard.store import endings, reports
+from rollyard.store import endings, reports, spans
 from rollyard.store.sql import Row, among
-from rollyard.store.tables import attempts, spans
+from rollyard.store.tables import attempts
 from rollyard.store.transaction import Transaction
 
 _ATTEMPTS = select(attempts.c.id).where(among(attempts.c.id, "ids"))
-_STORED = select(spans.c.span_id).where(
-    spans.c.attempt_id == bindparam("attempt_id"), among(spans.c.span_id, "ids")
-)
 _NO_ATTEMPT = (
     "No attempt has this trace id. Start spans under the attempt's traceparent, or send them with "
     "the attempt's token."
@@ -51,8 +48,7 @@ def _fitting(
     tx: Transaction, held: Row, sent: Sequence[Span], rejected: Counter[str]
 ) -> list[Span]:
     """Those that are new and within the limits. Of two with one id, the first stays."""
-    stored = tx.all(_STORED, attempt_id=held.id, ids=[span.span_id for span in sent])
-    seen, fresh = {row.span_id for row in stored}, []
+    seen, fresh = set(spans.stored_ids(tx, held)), []
     for span in sent:
         if span.span_id not in seen:
             seen.add(span.span_id)

@@ -1,32 +1,25 @@
 """Reading rollouts."""
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, bindparam, func, or_, select
+from sqlalchemy import ColumnElement, bindparam, case, func, or_, select
 
-from rollyard.errors import Invalid, NotFound, TooLarge
+from rollyard.errors import Invalid, TooLarge
 from rollyard.models.base import Page
 from rollyard.models.encoding import dumps
 from rollyard.models.limits import describe
-from rollyard.models.rollouts import Attempt, Rollout, Span
-from rollyard.models.states import FINAL
-from rollyard.store import spans
+from rollyard.models.rollouts import Rollout
+from rollyard.store import documents, spans
+from rollyard.store.documents import unknown_rollout
 from rollyard.store.prepared import prepared
-from rollyard.store.sql import Row, among, fitting, page
+from rollyard.store.sql import among, fitting, joined, page
 from rollyard.store.tables import attempts, rollouts
 from rollyard.store.transaction import Transaction, decode
 
 # About what a rollout takes in a reply, apart from its user's values.
 _ENVELOPE_BYTES = 1024
 
-_FIELDS = [name for name in Rollout.model_fields if name not in ("attempts", "spans")]
-_BY_IDS = prepared(
-    select(*(rollouts.c[name] for name in _FIELDS), rollouts.c.seq, rollouts.c.attempt_id).where(
-        among(rollouts.c.id, "ids")
-    )
-)
 _size = rollouts.c.input_bytes + rollouts.c.result_bytes
 _span_bytes = select(attempts.c.span_bytes).where(attempts.c.id == rollouts.c.attempt_id)
 # Sizes are read first, so that a reply which would not fit in memory is never built.
@@ -37,17 +30,17 @@ _SIZES = {
         (True, _size + func.coalesce(_span_bytes.scalar_subquery(), 0)),
     )
 }
-_SIZES_BY_IDS = {
-    key: prepared(query.where(among(rollouts.c.id, "ids"))) for key, query in _SIZES.items()
+_among = among(rollouts.c.id, "ids")
+_SIZES_BY_IDS = {key: query.where(_among) for key, query in _SIZES.items()}
+_TOTAL_SIZE = {
+    key: prepared(query.with_only_columns(func.sum(query.selected_columns.size)))
+    for key, query in _SIZES_BY_IDS.items()
 }
-STATUSES = prepared(select(rollouts.c.id, rollouts.c.status).where(among(rollouts.c.id, "ids")))
+STATUSES = select(rollouts.c.id, rollouts.c.status).where(_among)
+# In one row, since a wait may name thousands, and SQLite's driver changes threads at each.
+_unfinished = case((rollouts.c.finished_at.is_(None), rollouts.c.id))
+_UNFINISHED = prepared(select(func.count(), joined(_unfinished)).where(_among))
 _LATEST_ATTEMPT = select(rollouts.c.attempt_id).where(rollouts.c.id == bindparam("id"))
-_ATTEMPT_FIELDS = list(Attempt.model_fields)
-_ATTEMPTS = prepared(
-    select(attempts.c.rollout_seq, *(attempts.c[name] for name in _ATTEMPT_FIELDS))
-    .where(among(attempts.c.rollout_seq, "seqs"))
-    .order_by(attempts.c.rollout_seq, attempts.c.number)
-)
 
 
 @dataclass(frozen=True)
@@ -58,46 +51,45 @@ class Filter:
     tag: str | None = None  # name=value
 
 
-def unknown_rollout(id: str) -> NotFound:
-    return NotFound(f"No rollout has the id {id}.")
-
-
 def unfinished(tx: Transaction, ids: Collection[str]) -> set[str]:
-    statuses = dict(map(tuple, tx.all(STATUSES, ids=ids)))
-    if missing := set(ids) - statuses.keys():
+    """`ids` are distinct."""
+    ((count, listed),) = tx.all(_UNFINISHED, ids=ids)
+    if count < len(ids) and (missing := set(ids) - {row.id for row in tx.all(STATUSES, ids=ids)}):
         raise unknown_rollout(min(missing))
-    return {id for id, status in statuses.items() if status not in FINAL}
+    return set((listed or "").split())
 
 
 def get_fitting(
     tx: Transaction, ids: Sequence[str], *, with_spans: bool, partly: bool
-) -> list[Rollout]:
-    """Like `get`, within the limit on replies: the first that fit if `partly`, else all or none."""
-    sizes = {row.id: row.size for row in tx.all(_SIZES_BY_IDS[with_spans], ids=ids)}
-    most = tx.policy.limits.reply_bytes
-    count = fitting((sizes.get(id, 0) + _ENVELOPE_BYTES for id in ids), most)
+) -> list[str]:
+    """JSON within the limit on replies: of the first that fit if `partly`, else of all or none."""
+    count, most = len(ids), tx.policy.limits.reply_bytes
+    total = tx.scalar(_TOTAL_SIZE[with_spans], ids=ids) or 0
+    if total + count * _ENVELOPE_BYTES > most or len(set(ids)) < count:
+        sizes = {row.id: row.size for row in tx.all(_SIZES_BY_IDS[with_spans], ids=ids)}
+        count = fitting((sizes.get(id, 0) + _ENVELOPE_BYTES for id in ids), most)
     if count < len(ids) and not partly:
         raise TooLarge(
             f"Only {count:,} of these rollouts fit in a reply; {describe('reply_bytes', most)}. "
             "Ask for fewer, or with only_finished."
         )
-    return get(tx, ids[:count], with_spans=with_spans)
+    return documents.of(tx, ids[:count], with_spans=with_spans)
 
 
-def get(tx: Transaction, ids: Sequence[str], *, with_spans: bool = False) -> list[Rollout]:
-    """One per id, in that order."""
-    found = {each.id: each for each in _rollouts(tx, tx.all(_BY_IDS, ids=ids), with_spans)}
-    try:
-        return [found[id] for id in ids]
-    except KeyError as error:
-        raise unknown_rollout(error.args[0]) from None
+def parse(document: str) -> Rollout:
+    return Rollout.model_validate(decode(document))
 
 
-def spans_of(tx: Transaction, id: str) -> list[Span]:
+def get(tx: Transaction, id: str, *, with_spans: bool = False) -> Rollout:
+    return parse(documents.of(tx, [id], with_spans=with_spans)[0])
+
+
+def spans_of(tx: Transaction, id: str) -> str:
+    """A JSON list."""
     row = tx.first(_LATEST_ATTEMPT, id=id)
     if row is None:
         raise unknown_rollout(id)
-    return spans.of_attempts(tx, [row.attempt_id])[row.attempt_id] if row.attempt_id else []
+    return spans.json_of(tx, [row.attempt_id])[row.attempt_id] if row.attempt_id else "[]"
 
 
 def listing(
@@ -108,7 +100,8 @@ def listing(
     *,
     newest_first: bool = False,
     with_spans: bool = False,
-) -> Page[Rollout]:
+) -> Page[str]:
+    """The items are JSON."""
     columns = {"status": only.status, "run_id": only.run_id, "queue": only.queue}
     query = _SIZES[with_spans].where(*(rollouts.c[name] == v for name, v in columns.items() if v))
     if only.tag:
@@ -117,7 +110,7 @@ def listing(
         tx.connection,
         query,
         rollouts.c.seq,
-        lambda rows: get(tx, [row.id for row in rows], with_spans=with_spans),
+        lambda rows: documents.of(tx, [row.id for row in rows], with_spans=with_spans),
         after=after,
         limit=limit,
         newest_first=newest_first,
@@ -134,24 +127,3 @@ def has_tag(tag: str) -> ColumnElement[bool]:
     pairs = [key + quoted, key + quoted[1:-1] + ",", key + quoted[1:-1] + "}"]
     # Unlike LIKE, this minds case on both databases and gives no character a meaning.
     return or_(*(func.replace(rollouts.c.tags, pair, "") != rollouts.c.tags for pair in pairs))
-
-
-def _rollouts(tx: Transaction, rows: Sequence[Row], with_spans: bool) -> list[Rollout]:
-    made = defaultdict(list)
-    for row in tx.all(_ATTEMPTS, seqs=[row.seq for row in rows if row.attempt_id]):
-        fields = dict(zip(_ATTEMPT_FIELDS, row[1:], strict=True))
-        made[row[0]].append(fields | {"error": decode(fields["error"])})
-    traced = [
-        row.attempt_id for row in rows if with_spans and row.status in FINAL and row.attempt_id
-    ]
-    traces = spans.of_attempts(tx, traced) if traced else {}
-    result = []
-    for row in rows:
-        fields = dict(zip(_FIELDS, row, strict=False))
-        for name in ("input", "output", "feedback", "error", "tags"):
-            fields[name] = decode(fields[name])
-        fields["scores"] = decode(fields["scores"], {})
-        fields["attempts"] = made[row.seq]
-        fields["spans"] = traces.get(row.attempt_id, []) if with_spans else None
-        result.append(Rollout.model_validate(fields))
-    return result

@@ -49,10 +49,11 @@ def _batch(tx: Transaction, after: int, *which: ColumnElement[bool]) -> Sequence
 
 
 def _drop_spans(tx: Transaction, seqs: Sequence[int], dry_run: bool) -> int:
-    count = int(tx.scalar(select(func.count()).where(_SPANS), seqs=seqs))
+    count = int(tx.scalar(select(func.sum(attempts.c.span_count)).where(_ATTEMPTS), seqs=seqs) or 0)
     if count and not dry_run:
-        tx.run(delete(spans).where(_SPANS), seqs=seqs)
+        # The attempts first: their locks keep a late span from slipping in between.
         tx.run(update(attempts).where(_ATTEMPTS), seqs=seqs, span_count=0, span_bytes=0)
+        tx.run(delete(spans).where(_SPANS), seqs=seqs)
     return count
 
 

@@ -24,9 +24,10 @@ def add_spans(tx: Transaction, attempt_id: str, sent: Sequence[Span]) -> None:
     held = endings.lock_one(tx, attempt_id)
     if held.status in _TAKEN_AWAY:
         raise endings.over(held)
-    if rows := spans.new_rows(tx, attempt_id, held.span_count, sent):
-        tx.run_each(spans.INSERT, rows)
-        tx.run(endings.SET_ATTEMPT, of=attempt_id, **spans.totals(held, rows))
+    new = spans.addition(tx, held, sent)
+    if new.count:
+        tx.run_each(spans.INSERT, new.rows)
+        tx.run(endings.SET_ATTEMPT, of=attempt_id, **new.totals(held))
 
 
 def note_outage(tx: Transaction, attempt_id: str, message: str | None) -> None:
@@ -83,8 +84,8 @@ def _require_same(held: Row, earlier: str | None, report: Report) -> None:
 
 def _ending(tx: Transaction, held: Row, report: Report) -> Ending:
     # A span that came earlier by another road, a little different, must not cost the result.
-    rows = spans.new_rows(tx, held.id, held.span_count, report.spans, strict=False)
-    ending = Ending(held, AttemptStatus.SUCCEEDED, span_rows=rows, usd=report.usd)
+    new = spans.addition(tx, held, report.spans, strict=False)
+    ending = Ending(held, AttemptStatus.SUCCEEDED, trace=new, usd=report.usd)
     reward, scores, said = report.reward, report.scores, None
     if error := report.error:
         tx.encode(error.message, "The error's message")
@@ -94,7 +95,7 @@ def _ending(tx: Transaction, held: Row, report: Report) -> Ending:
         ending.status, ending.error = failed
         reward, scores = None, {}
     elif reward is None:
-        stored = spans.of_attempts(tx, [held.id])[held.id] if held.span_count else []
+        stored = spans.parse(spans.json_of(tx, [held.id])[held.id]) if held.span_count else []
         reward, traced_scores = _reward_in(stored + report.spans)
         scores = traced_scores | scores
     ending.result = {

@@ -1,13 +1,14 @@
-"""Spans, checked and stored per attempt."""
+"""Spans, checked and stored per attempt. Those that arrive together share a row."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import bindparam, insert, select
 
 from rollyard.errors import Conflict, TooLarge
-from rollyard.models.encoding import canonical
+from rollyard.models.encoding import canonical, dumps_parsed
 from rollyard.models.limits import describe
 from rollyard.models.rollouts import Span
 from rollyard.store.prepared import prepared
@@ -15,60 +16,107 @@ from rollyard.store.sql import Row, among
 from rollyard.store.tables import spans
 from rollyard.store.transaction import Transaction, decode
 
+# A row takes no more spans once it is this long, so that a few can be read without the rest.
+ROW_BYTES = 64 * 1024
+
 INSERT = insert(spans)
-_STORED = prepared(
-    select(spans.c.span_id, spans.c.body).where(
-        spans.c.attempt_id == bindparam("attempt_id"), among(spans.c.span_id, "ids")
-    )
-)
+_of_attempt = spans.c.attempt_id == bindparam("attempt_id")
+_IDS = prepared(select(spans.c.position, spans.c.ids).where(_of_attempt))
+_BODIES = select(spans.c.body).where(_of_attempt, among(spans.c.position, "positions"))
 _OF_ATTEMPTS = prepared(
     select(spans.c.attempt_id, spans.c.body)
     .where(among(spans.c.attempt_id, "ids"))
-    .order_by(spans.c.position)
+    .order_by(spans.c.attempt_id, spans.c.position)
 )
 
 
-def new_rows(
-    tx: Transaction, attempt_id: str, stored: int, sent: Sequence[Span], *, strict: bool = True
-) -> list[dict[str, Any]]:
-    """The rows for those of `sent` that the attempt, which has `stored` spans, lacks.
+@dataclass(slots=True)
+class Addition:
+    """Rows for `INSERT`, and how many spans they hold."""
+
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    count: int = 0
+
+    def totals(self, held: Row) -> dict[str, int]:
+        """The attempt's columns once it has these too."""
+        size = sum([len(row["body"]) for row in self.rows])
+        return {"span_count": held.span_count + self.count, "span_bytes": held.span_bytes + size}
+
+
+def addition(tx: Transaction, held: Row, sent: Sequence[Span], *, strict: bool = True) -> Addition:
+    """Those of `sent` that the attempt lacks.
 
     A known id with other content is a conflict if `strict`, and otherwise passed over.
     """
-    known: dict[str, Span] = {}
-    if stored and sent:
-        found = tx.all(_STORED, attempt_id=attempt_id, ids=[span.span_id for span in sent])
-        known = {row.span_id: Span.model_validate(decode(row.body)) for row in found}
-    rows: list[dict[str, Any]] = []
-    for span in sent:
-        id = span.span_id
-        body = tx.encode(span.__dict__, f"The span {id}", "span_bytes")
-        if id not in known:
-            known[id] = span
-            position = stored + len(rows)
-            rows.append(
-                {"attempt_id": attempt_id, "span_id": id, "position": position, "body": body}
-            )
-        elif strict and canonical(known[id]) != canonical(span):
-            raise Conflict(f"The span {id} exists already, with other content.")
-    most = tx.policy.limits.spans_per_attempt
-    if rows and stored + len(rows) > most:
+    fresh = {span.span_id: span for span in sent}
+    if held.span_count or len(fresh) < len(sent):
+        fresh = _unknown(tx, held, sent, strict)
+    if not fresh:
+        return Addition()
+    position, most = held.span_count, tx.policy.limits.spans_per_attempt
+    if position + len(fresh) > most:
         raise TooLarge(
-            f"The attempt would have {stored + len(rows):,} spans; "
+            f"The attempt would have {position + len(fresh):,} spans; "
             f"{describe('spans_per_attempt', most)}."
         )
-    return rows
+    rows = []
+    for ids, body in _packed(tx, fresh):
+        rows.append(
+            {"attempt_id": held.id, "position": position, "ids": " ".join(ids), "body": body}
+        )
+        position += len(ids)
+    return Addition(rows, len(fresh))
 
 
-def totals(held: Row, rows: Sequence[dict[str, Any]]) -> dict[str, int]:
-    """The attempt's columns once it has these rows too."""
-    size = sum(len(row["body"]) for row in rows)
-    return {"span_count": held.span_count + len(rows), "span_bytes": held.span_bytes + size}
+def stored_ids(tx: Transaction, held: Row) -> dict[str, int]:
+    """The position of the row that holds each of the attempt's spans."""
+    rows = tx.all(_IDS, attempt_id=held.id) if held.span_count else ()
+    return {id: position for position, ids in rows for id in ids.split()}
 
 
-def of_attempts(tx: Transaction, ids: Collection[str]) -> dict[str, list[Span]]:
-    """In the order in which they arrived."""
+def _unknown(tx: Transaction, held: Row, sent: Sequence[Span], strict: bool) -> dict[str, Span]:
+    stored = stored_ids(tx, held)
+    fresh: dict[str, Span] = {}
+    again = []
+    for span in sent:
+        if span.span_id in stored or fresh.setdefault(span.span_id, span) is not span:
+            again.append(span)
+    if strict and again:
+        positions = {stored[span.span_id] for span in again if span.span_id in stored}
+        rows = tx.all(_BODIES, attempt_id=held.id, positions=positions)
+        first = fresh | {span.span_id: span for row in rows for span in parse(row.body)}
+        for span in again:
+            if canonical(first[span.span_id]) != canonical(span):
+                raise Conflict(f"The span {span.span_id} exists already, with other content.")
+    return fresh
+
+
+def _packed(tx: Transaction, fresh: dict[str, Span]) -> Iterator[tuple[Collection[str], str]]:
+    """Each row's ids and body. A short body shows that no span of it is past the limit."""
+    try:
+        whole = dumps_parsed([span.__dict__ for span in fresh.values()])
+    except ValueError:
+        whole = None
+    if whole and len(whole) <= min(ROW_BYTES, tx.policy.limits.span_bytes):
+        yield fresh, whole
+        return
+    row: dict[str, str] = {}
+    size = 0
+    for number, (id, span) in enumerate(fresh.items(), 1):
+        row[id] = tx.encode(span.__dict__, f"The span {id}", "span_bytes")
+        size += len(row[id])
+        if size >= ROW_BYTES or number == len(fresh):
+            yield row, f"[{','.join(row.values())}]"
+            row, size = {}, 0
+
+
+def parse(body: str) -> list[Span]:
+    return [Span.model_validate(each) for each in decode(body)]
+
+
+def json_of(tx: Transaction, attempt_ids: Collection[str]) -> dict[str, str]:
+    """Each attempt's spans as a JSON list, in the order in which they arrived."""
     found = defaultdict(list)
-    for row in tx.all(_OF_ATTEMPTS, ids=ids):
-        found[row.attempt_id].append(Span.model_validate(decode(row.body)))
-    return found
+    for attempt_id, body in tx.all(_OF_ATTEMPTS, ids=attempt_ids):
+        found[attempt_id].append(body[1:-1])
+    return {id: f"[{','.join(found[id])}]" for id in attempt_ids}

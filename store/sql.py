@@ -49,6 +49,21 @@ def among(column: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
     return _Among(column, bindparam(parameter, type_=_Values()))
 
 
+class _Joined(FunctionElement[str]):
+    inherit_cache = True
+
+
+@compiles(_Joined)
+def _compile_joined(element: _Joined, compiler: SQLCompiler, **options: Any) -> str:
+    name = "group_concat" if compiler.dialect.name == "sqlite" else "string_agg"
+    return f"{name}({compiler.process(element.clauses, **options)}, ' ')"
+
+
+def joined(ids: ColumnElement[str]) -> ColumnElement[str]:
+    """An aggregate: the ids that are not null, with spaces between them."""
+    return _Joined(ids)
+
+
 def insert_new(connection: Connection, table: Table) -> Insert:
     """An insert that passes over rows which exist already."""
     if connection.dialect.name == "sqlite":

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 from rollyard.errors import ServiceError, Unavailable
 from rollyard.models.base import LONGEST_WAIT_SECONDS
-from rollyard.models.rollouts import Rollout, Selection, WaitRequest
+from rollyard.models.rollouts import Selection, WaitRequest
 from rollyard.models.service import Prune, Pruned
-from rollyard.models.workers import Claim, Lease, Report
+from rollyard.models.workers import Claim, Report
 from rollyard.store import (
     candidates,
     charges,
@@ -95,7 +95,7 @@ class Store:
 
     async def claim(
         self, worker_id: str, request: Claim, results: Sequence[tuple[str, Report]], wait: float
-    ) -> tuple[list[Lease], list[ServiceError | None]]:
+    ) -> tuple[list[claims.Lease], list[ServiceError | None]]:
         """The results are on disk before the long poll begins, and a refusal cuts it short."""
         wait = min(wait, LONGEST_WAIT_SECONDS)
         deadline = time.monotonic() + wait
@@ -134,7 +134,8 @@ class Store:
             await self.write(leases.renew_busy, busy)
         return stop
 
-    async def wait(self, request: WaitRequest) -> list[Rollout]:
+    async def wait(self, request: WaitRequest) -> list[str]:
+        """The JSON of each rollout."""
         deadline = time.monotonic() + min(request.timeout, LONGEST_WAIT_SECONDS)
         until = request.until
         needed = len(request.ids) if until == "all" else 1 if until == "any" else until

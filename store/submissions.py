@@ -11,7 +11,8 @@ from rollyard.models.limits import describe
 from rollyard.models.rollouts import NewRollout, Selection
 from rollyard.models.states import FINAL, Status
 from rollyard.store import resources, runs
-from rollyard.store.listings import STATUSES, unknown_rollout
+from rollyard.store.documents import unknown_rollout
+from rollyard.store.listings import STATUSES
 from rollyard.store.prepared import prepared
 from rollyard.store.sql import Row, among
 from rollyard.store.tables import is_queued, rollouts

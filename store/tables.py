@@ -127,9 +127,9 @@ spans = Table(
     "spans",
     metadata,
     Column("attempt_id", Text, primary_key=True),
-    Column("span_id", Text, primary_key=True),
-    _required("position", Integer),
-    _required("body", Text),
+    Column("position", Integer, primary_key=True),  # how many spans came before these
+    _required("ids", Text),  # with spaces between them
+    _required("body", Text),  # a list
 )
 
 workers = Table(

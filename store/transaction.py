@@ -107,6 +107,8 @@ class Transaction:
 
     def encode(self, value: Any, what: str, limit: str = "value_bytes") -> str:
         """A user's value as it is stored, or a refusal that names `what`."""
+        if value is None or value == {}:
+            return "null" if value is None else "{}"
         try:
             encoded = dumps_parsed(value)
         except ValueError:

@@ -143,12 +143,12 @@ class ProcessHost(Host, asyncio.SubprocessProtocol):
             self._lifeline.cut()
 
     def pipe_data_received(self, fd: int, data: bytes | str) -> None:
+        searched = len(self._unread)
         self._unread += cast(bytes, data)
-        if b"\n" not in cast(bytes, data):
-            return
-        *lines, self._unread = self._unread.split(b"\n")
-        for line in lines:
-            parts = line.decode(errors="replace").split(" ", 2)
+        while (end := self._unread.find(b"\n", searched)) >= 0:
+            parts = self._unread[:end].decode(errors="replace").split(" ", 2)
+            del self._unread[: end + 1]
+            searched = 0
             # A site hook may print before the child has taken its stdout.
             if len(parts) == 3 and parts[0] in _KINDS:
                 self._hear(_KINDS[parts[0]], parts[1], parts[2])

@@ -15,7 +15,7 @@ import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from enum import StrEnum
-from queue import SimpleQueue
+from functools import partial
 from typing import Any
 
 from rollyard.agent import AgentFunction, Context
@@ -23,6 +23,7 @@ from rollyard.worker import telemetry
 from rollyard.worker.failures import failure
 from rollyard.worker.reports import agent_error, encode, result_fields
 from rollyard.worker.secrets import redact
+from rollyard.worker.threads import Threads
 
 # How long a cancelled coroutine has to close its spans before its timeout is reported.
 UNWIND_SECONDS = 0.5
@@ -113,8 +114,7 @@ class Runner:
         self._lock = threading.Lock()
         self._attempts: dict[str, _Attempt] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._for_threads: SimpleQueue[_Attempt | None] = SimpleQueue()
-        self._threads = 0
+        self._threads = Threads(loop)
         self._server = ""
         self._limits: dict[str, int] = {}
         self._texts: dict[str, str] = {}
@@ -126,41 +126,35 @@ class Runner:
                 self._server, self._limits = server, limits
             case ["start", texts, leases]:
                 self._texts = self._texts if texts is None else texts
-                for lease in leases:
-                    self._start(_Attempt(lease, LeasedContext(lease, self._texts, self._server)))
+                self._start(leases)
             case ["stop", id] if attempt := self._attempts.get(id):
                 self._interrupt(attempt)
 
     def close(self) -> None:
         for attempt in list(self._attempts.values()):
             self._interrupt(attempt)
-        for _ in range(self._threads):
-            self._for_threads.put(None)
+        self._threads.close()
 
-    def _start(self, attempt: _Attempt) -> None:
-        self._attempts[attempt.id] = attempt
-        if self._is_async:
-            task = self._loop.create_task(self._run_async(attempt), context=self._variables.copy())
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
-            return
-        self._start_clock(attempt)
-        self._for_threads.put(attempt)
-        # Not ThreadPoolExecutor, whose threads are joined at exit even when they hang.
-        if self._threads < len(self._attempts):
-            # With no thread to be had, the attempt waits for one of the others.
-            with suppress(RuntimeError):
-                threading.Thread(target=self._serve, name="agent", daemon=True).start()
-                self._threads += 1
+    def _start(self, leases: list[dict[str, Any]]) -> None:
+        jobs = []
+        for lease in leases:
+            attempt = _Attempt(lease, LeasedContext(lease, self._texts, self._server))
+            self._attempts[attempt.id] = attempt
+            variables = self._variables.copy()
+            if self._is_async:
+                task = self._loop.create_task(self._run_async(attempt), context=variables)
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
+            else:
+                self._start_clock(attempt)
+                jobs.append(partial(variables.run, self._run_sync, attempt))
+        if jobs:
+            self._threads.start(jobs, len(self._attempts))
 
     def _start_clock(self, attempt: _Attempt) -> None:
         attempt.began = time.monotonic()
         if attempt.timeout:
             attempt.timer = self._loop.call_later(attempt.timeout, self._expire, attempt)
-
-    def _serve(self) -> None:
-        while attempt := self._for_threads.get():
-            self._variables.copy().run(self._run_sync, attempt)
 
     def _run_sync(self, attempt: _Attempt) -> None:
         attempt.thread = threading.get_ident()

@@ -64,7 +64,7 @@ def listing(tx: Transaction, visit: Visit) -> Sheet:
 
 
 def one(tx: Transaction, visit: Visit) -> Sheet:
-    (rollout,) = listings.get(tx, [visit.part()])
+    rollout = listings.get(tx, visit.part())
     attempts = {attempt.number: attempt for attempt in rollout.attempts}
     number, skip = visit.number("attempt"), visit.number("skip") or 0
     if number is not None and number not in attempts:
@@ -88,7 +88,7 @@ def one(tx: Transaction, visit: Visit) -> Sheet:
 
 def as_json(tx: Transaction, visit: Visit) -> Response:
     """All that the page cuts short."""
-    (rollout,) = listings.get(tx, [visit.part()], with_spans=True)
+    rollout = listings.get(tx, visit.part(), with_spans=True)
     return reply(rollout)
 
 

@@ -43,7 +43,7 @@ def one(tx: Transaction, visit: Visit) -> Sheet:
     view.texts.update(browsing.texts(tx, valid_ids(view.wanted_texts())))
     with suppress(NotFound):
         ids = valid_ids(view.wanted_rollouts())
-        found = listings.get_fitting(tx, ids, with_spans=False, partly=True)
+        found = map(listings.parse, listings.get_fitting(tx, ids, with_spans=False, partly=True))
         view.rollouts = {each.id: each for each in found}
     counts = browsing.statuses(tx, view.run.id)
     context = {

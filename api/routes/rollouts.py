@@ -5,10 +5,11 @@ from typing import Annotated
 from fastapi import Query, Request, Response
 
 from rollyard.api.access import allow
-from rollyard.api.replies import reply
+from rollyard.api.replies import encoded_reply, reply
 from rollyard.api.routes.common import After, Limit, PathId, api_router, store_of, while_connected
 from rollyard.ids import new_id
 from rollyard.models.base import Id, Name, Page
+from rollyard.models.encoding import dumps
 from rollyard.models.rollouts import (
     Ids,
     NewRollouts,
@@ -19,7 +20,7 @@ from rollyard.models.rollouts import (
     WaitRequest,
 )
 from rollyard.models.states import Status
-from rollyard.store import listings, submissions
+from rollyard.store import documents, listings, submissions
 
 router = api_router("rollouts")
 
@@ -36,7 +37,8 @@ async def submit_rollouts(request: Request, body: NewRollouts) -> Response:
 @router.post("/rollouts/wait", response_model=Rollouts, dependencies=[allow("read")])
 async def wait_for_rollouts(request: Request, body: WaitRequest) -> Response:
     """A long poll of up to 300 s. The rollouts come in the order of `ids`, final or not."""
-    return reply({"rollouts": await while_connected(request, store_of(request).wait(body))})
+    found = await while_connected(request, store_of(request).wait(body))
+    return encoded_reply(f'{{"rollouts":[{",".join(found)}]}}')
 
 
 @router.post("/rollouts/cancel", dependencies=[allow()])
@@ -65,19 +67,18 @@ async def list_rollouts(
     limit: Limit = 100,
 ) -> Response:
     only = listings.Filter(status and status.value, run_id, queue, tag)
-    return reply(
-        await store_of(request).read(
-            listings.listing, only, after, limit, newest_first=newest_first, with_spans=spans
-        )
+    page = await store_of(request).read(
+        listings.listing, only, after, limit, newest_first=newest_first, with_spans=spans
     )
+    return encoded_reply(f'{{"items":[{",".join(page.items)}],"next":{dumps(page.next)}}}')
 
 
 @router.get("/rollouts/{id}", response_model=Rollout, dependencies=[allow("read")])
 async def get_rollout(request: Request, id: PathId) -> Response:
-    return reply((await store_of(request).read(listings.get, [id]))[0])
+    return encoded_reply((await store_of(request).read(documents.of, [id]))[0])
 
 
 @router.get("/rollouts/{id}/spans", response_model=Spans, dependencies=[allow("read")])
 async def get_spans(request: Request, id: PathId) -> Response:
     """The spans of the attempt that counts, or of the latest while there is none."""
-    return reply({"spans": await store_of(request).read(listings.spans_of, id)})
+    return encoded_reply(f'{{"spans":{await store_of(request).read(listings.spans_of, id)}}}')

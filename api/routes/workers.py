@@ -19,7 +19,6 @@ from rollyard.models.workers import (
     Heartbeat,
     NewWorker,
     Orders,
-    Outcome,
     Registration,
     Release,
     Report,
@@ -60,7 +59,7 @@ async def claim(request: Request, id: PathId, body: Claim) -> Response:
     exchange = store_of(request).claim(id, body, valid, wait)
     attempts, refusals = await (while_connected(request, exchange) if wait else exchange)
     recorded = (_outcome(id, refusal) for (id, _), refusal in zip(valid, refusals, strict=True))
-    outcomes = [each if isinstance(each, Outcome) else next(recorded) for each in parsed]
+    outcomes = [each if isinstance(each, dict) else next(recorded) for each in parsed]
     return reply({"attempts": attempts, "outcomes": outcomes})
 
 
@@ -97,7 +96,7 @@ async def release(request: Request, attempt_id: PathId, body: Release | None = N
     return reply()
 
 
-def _parse(result: Any) -> AttemptReport | Outcome:
+def _parse(result: Any) -> AttemptReport | dict[str, Any]:
     try:
         return AttemptReport.model_validate(result)
     except ValidationError as error:
@@ -105,7 +104,6 @@ def _parse(result: Any) -> AttemptReport | Outcome:
         return _outcome(id if isinstance(id, str) else None, invalid(error.errors()))
 
 
-def _outcome(attempt_id: str | None, refusal: ServiceError | None) -> Outcome:
-    if refusal is None:
-        return Outcome(attempt_id=attempt_id, status=200)
-    return Outcome(attempt_id=attempt_id, status=refusal.status, detail=str(refusal))
+def _outcome(attempt_id: str | None, refusal: ServiceError | None) -> dict[str, Any]:
+    status, detail = (refusal.status, str(refusal)) if refusal else (200, None)
+    return {"attempt_id": attempt_id, "status": status, "detail": detail}

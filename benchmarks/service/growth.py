@@ -35,7 +35,7 @@ rollouts = {MARKS[-1] + 10_000}
 
 
 def fill(db):
-    """Copies the first stored rollout, with its attempt and its spans cut to 100 bytes."""
+    """Copies the first stored rollout, with its attempt and its spans: 7 GB in all."""
     numbers = f"WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {STORED})"
     attempt_id = "printf('%032x', i)"
     fresh = {
@@ -49,10 +49,10 @@ def fill(db):
             "rollout_seq": "1000 + i",
             "claim_id": "hex(randomblob(16))",
         },
-        "spans": {"attempt_id": attempt_id, "body": "substr(body, 1, 100)"},
+        "spans": {"attempt_id": attempt_id},
     }
     with closing(sqlite3.connect(db)) as connection, connection:
-        connection.execute("PRAGMA cache_size = -1000000")
+        connection.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -1000000")
         for table, values in fresh.items():
             names = [row[1] for row in connection.execute(f"PRAGMA table_info({table})")]
             connection.execute(f"CREATE TEMP TABLE first_{table} AS SELECT * FROM {table}")

@@ -1,5 +1,6 @@
 """Many slots, many idle long polls, and how long the package takes to load."""
 
+import json
 import resource
 import socket
 import subprocess
@@ -13,11 +14,12 @@ import rigs
 from figures import missed, show, target
 
 from harness.processes import cli, eventually
+from rollyard.ids import new_id
+from rollyard.worker.supervisor import POLL_SECONDS
 
 ROUNDS = 3
 WAVES = 10
 POLLS = 1000
-POLL_SECONDS = 30
 
 
 def occupancy(slots, least):
@@ -32,19 +34,24 @@ def occupancy(slots, least):
     target("% busy", busy, at_least=least)
 
 
+def poll(worker_id):
+    """What an idle worker sends."""
+    body = json.dumps({"max": 8, "wait": POLL_SECONDS, "claim_id": new_id(), "results": []})
+    head = f"POST /v1/workers/{worker_id}/claim HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n"
+    return (head + body).encode()
+
+
 def idle_polls():
     """While they are held, and over one whole period, in which each runs out and is sent again."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with rigs.server(cluster=True) as service, ExitStack() as stack:
-        body = f'{{"wait": {POLL_SECONDS}}}'
         polls = []
         for _ in range(POLLS):
             id = service.client.register({"name": "idle"}).id
-            head = f"POST /v1/workers/{id}/claim HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n"
             address = ("127.0.0.1", service.settings.port)
             connection = stack.enter_context(socket.create_connection(address))
-            polls.append((connection, (head + body).encode()))
-            connection.sendall(polls[-1][1])
+            polls.append((connection, id))
+            connection.sendall(poll(id))
         eventually(lambda: service.metric("rollyard_waiting_claims") == POLLS)
         with psycopg.connect(service.db) as database:
             query = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'rollyard'"
@@ -53,16 +60,16 @@ def idle_polls():
         server = psutil.Process(service.process.pid)
         used, started = sum(server.cpu_times()[:2]), time.monotonic()
         held = server.cpu_percent(POLL_SECONDS / 3)
-        for connection, request in polls:
+        for connection, id in polls:
             received = b""
             while not received.endswith(b"}"):
                 received += connection.recv(4096)
-            connection.sendall(request)
+            connection.sendall(poll(id))
         eventually(lambda: service.metric("rollyard_waiting_claims") == POLLS, interval=0.5)
         share = (sum(server.cpu_times()[:2]) - used) / (time.monotonic() - started)
     show(f"{POLLS:,} idle long polls: database connections", [connections], "")
     target("% of a core while they are held", held, at_most=5)
-    target(f"% of a core with each renewed every {POLL_SECONDS} s", 100 * share, at_most=5)
+    target(f"% of a core with each renewed every {POLL_SECONDS:g} s", 100 * share, at_most=5)
 
 
 def start_up():

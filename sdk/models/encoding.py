@@ -30,7 +30,10 @@ def dumps_parsed(value: Any) -> str:
     pydantic's encoder would convert a date or a set, where `dumps` refuses it.
     """
     try:
-        text = to_json(value, ensure_ascii=True).decode()
+        # It escapes at less than half the speed, so it is asked to only where that is needed.
+        text = to_json(value).decode()
+        if not text.isascii():
+            text = to_json(value, ensure_ascii=True).decode()
     except ValueError:  # a lone surrogate
         return dumps(value)
     return dumps(value) if "NaN" in text or "Infinity" in text else text

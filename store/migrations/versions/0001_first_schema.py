@@ -99,8 +99,8 @@ def upgrade() -> None:
     op.create_table(
         "spans",
         sa.Column("attempt_id", sa.Text, primary_key=True),
-        sa.Column("span_id", sa.Text, primary_key=True),
-        sa.Column("position", sa.Integer, nullable=False),
+        sa.Column("position", sa.Integer, primary_key=True),
+        sa.Column("ids", sa.Text, nullable=False),
         sa.Column("body", sa.Text, nullable=False),
     )
     op.create_table(
