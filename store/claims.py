@@ -15,7 +15,7 @@ from rollyard.models.workers import Claim, ModelAccess
 from rollyard.store import accounts, endings
 from rollyard.store.candidates import LEASED, Candidates
 from rollyard.store.prepared import prepared
-from rollyard.store.sql import Row
+from rollyard.store.sql import Row, among
 from rollyard.store.tables import attempts, is_queued, rollouts
 from rollyard.store.tokens import Signer
 from rollyard.store.transaction import Transaction, decode
@@ -31,6 +31,7 @@ _EARLIER = prepared(
         attempts.c.claim_id == bindparam("claim_id"), attempts.c.worker_id == bindparam("worker_id")
     )
 )
+_SERVED = prepared(select(attempts.c.claim_id).where(among(attempts.c.claim_id, "ids")))
 _INPUT = select(rollouts.c.input).where(rollouts.c.id == bindparam("id"))
 _QUEUED_OF_RUN = (
     select(rollouts.c.seq, rollouts.c.id, rollouts.c.queue)
@@ -79,6 +80,11 @@ def claim(tx: Transaction, signer: Signer, worker: Row, request: Claim) -> Taken
                 endings.cancel_queued(tx, tx.all(_QUEUED_OF_RUN, run_id=run_id), error)
     taken.final = bool(taken.leases)
     return taken
+
+
+def served(tx: Transaction, claim_ids: Sequence[str]) -> set[str]:
+    """Those of the claims that have taken something."""
+    return {row.claim_id for row in tx.all(_SERVED, ids=claim_ids)}
 
 
 def _charge(

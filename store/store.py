@@ -4,40 +4,34 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
-from rollyard.errors import ServiceError, Unavailable
+from rollyard.errors import Unavailable
 from rollyard.models.base import LONGEST_WAIT_SECONDS
 from rollyard.models.rollouts import Selection, WaitRequest
 from rollyard.models.service import Prune, Pruned
-from rollyard.models.workers import Claim, Report
 from rollyard.store import (
-    candidates,
     charges,
-    claims,
     leases,
     listings,
     prune,
     queues,
-    reports,
-    workers,
 )
 from rollyard.store.database import Database
 from rollyard.store.engines import FROZEN_SECONDS, end_frozen_sessions
+from rollyard.store.polls import RECHECK_SECONDS, Polls
 from rollyard.store.tokens import Signer
 from rollyard.store.transaction import Changes, Policy, Transaction
-from rollyard.store.waiters import Line, Waiters
+from rollyard.store.waiters import Waiters
 
 if TYPE_CHECKING:
     from rollyard.store.delivery import Delivery
 
 log = logging.getLogger(__name__)
 
-# How soon a lost wake-up is made good, or a rollout whose backoff has ended is noticed.
-RECHECK_SECONDS = 0.5
 WAIT_RECHECK_SECONDS = 2.0
 RECONCILE_SECONDS = 1.0
 FEW_ROLLOUTS = 64
@@ -60,11 +54,12 @@ class Store:
         self.read, self.write = self.database.read, self.database.write
         with self.database.engine.connect() as connection:
             self.signer = Signer(Transaction(connection, policy))
+        self.polls = Polls(self.database, self.signer, self.waiters)
         self._sweep_seconds = min(1.0, policy.lease_seconds / 5)
 
     @asynccontextmanager
     async def running(self, *, upkeep: bool = True) -> AsyncIterator[None]:
-        chores = [_every(RECHECK_SECONDS, self._recheck_lines)]
+        chores = [_every(RECHECK_SECONDS, self.polls.recheck)]
         if upkeep:
             chores.append(_every(self._sweep_seconds, self.sweep))
         if self.database.engine.dialect.name == "postgresql":
@@ -92,40 +87,6 @@ class Store:
             self.waiters.work_arrived(queue, count)
         for observer in self.observers:
             observer(changes)
-
-    async def claim(
-        self, worker_id: str, request: Claim, results: Sequence[tuple[str, Report]], wait: float
-    ) -> tuple[list[claims.Lease], list[ServiceError | None]]:
-        """The results are on disk before the long poll begins, and a refusal cuts it short."""
-        wait = min(wait, LONGEST_WAIT_SECONDS)
-        deadline = time.monotonic() + wait
-
-        def exchange(tx: Transaction) -> tuple[list[ServiceError | None], claims.Taken | None]:
-            worker = workers.seen(tx, worker_id, wait)
-            refusals = reports.record(tx, results) if results else []
-            # The claim may need other runs' accounts, and two such requests would deadlock.
-            if tx.holds_account:
-                return refusals, None
-            return refusals, claims.claim(tx, self.signer, worker, request)
-
-        def again(tx: Transaction) -> claims.Taken:
-            return claims.claim(tx, self.signer, workers.seen(tx, worker_id), request)
-
-        arrivals = self.waiters.arrivals
-        refusals, taken = await self.write(exchange)
-        taken = taken or await self.write(again)
-        while not (taken.final or any(refusals) or self.waiters.closing):
-            left = deadline - time.monotonic()
-            if left <= 0:
-                break
-            # Work that was announced while the last try was under way rang nobody's bell.
-            if not self.waiters.arrived_since(arrivals, taken.queues):
-                with self.waiters.in_line(taken.queues, taken.agent_version, request.max) as bell:
-                    if not await bell.wait(left) or self.waiters.closing:
-                        break
-            arrivals = self.waiters.arrivals
-            taken = await self.write(again)
-        return taken.leases, refusals
 
     async def heartbeat(self, worker_id: str, ids: list[str]) -> list[str]:
         """Returns those of `ids` that the worker must stop."""
@@ -186,16 +147,6 @@ class Store:
             charges.assume_overdue(tx)
 
         await self.write(both)
-
-    async def _recheck_lines(self) -> None:
-        """One query for each queue, however many claims wait on it."""
-
-        def ready(tx: Transaction, lines: list[Line]) -> dict[Line, int]:
-            return {line: candidates.count_ready(tx, *line) for line in lines}
-
-        if lines := self.waiters.lines():
-            for line, count in (await self.read(ready, lines)).items():
-                self.waiters.wake(line, count)
 
     async def _reconcile(self) -> None:
         if self.delivery:

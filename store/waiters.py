@@ -69,12 +69,14 @@ class Waiters:
         return [(queue, version) for queue, lines in self._lines.items() for version in lines]
 
     @contextmanager
-    def in_line(self, queues: Iterable[str], version: str | None, wanted: int) -> Iterator[Bell]:
-        bell, names = Bell(), set(queues)
+    def in_line(
+        self, bell: Bell, queues: Iterable[str], version: str | None, wanted: int
+    ) -> Iterator[None]:
+        names = set(queues)
         for queue in names:
             self._lines.setdefault(queue, {}).setdefault(version, {})[bell] = wanted
         try:
-            yield bell
+            yield
         finally:
             for queue in names:
                 lines = self._lines[queue]

@@ -53,6 +53,8 @@ class Membership:
         self.settings = settings
         self.id = new_id()
         self.held: set[str] = set()
+        # An open poll keeps an idle worker alive by itself.
+        self.polling = False
         self.registration: Registration
         self._worker = NewWorker(
             id=self.id,
@@ -105,7 +107,7 @@ class Membership:
         while True:
             period = self.registration.lease_seconds / 4
             await asyncio.sleep(min(period, ORDERS_SECONDS))
-            if not self.held and time.monotonic() - last < period:
+            if not self.held and (self.polling or time.monotonic() - last < period):
                 continue
             try:
                 ids = await self._pulse.heartbeat(

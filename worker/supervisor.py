@@ -122,7 +122,11 @@ class Supervisor:
 
     async def _wait(self, seconds: float) -> None:
         began, asked = time.monotonic(), self._spare
-        got = await self._claim(asked, seconds)
+        self._member.polling = True
+        try:
+            got = await self._claim(asked, seconds)
+        finally:
+            self._member.polling = False
         if not got:
             # A server that is shutting down answers at once.
             await asyncio.sleep(began + 0.05 - time.monotonic())

@@ -56,7 +56,7 @@ async def claim(request: Request, id: PathId, body: Claim) -> Response:
     parsed = [_parse(result) for result in body.results]
     valid = [(each.attempt_id, each) for each in parsed if isinstance(each, AttemptReport)]
     wait = body.wait if len(valid) == len(parsed) else 0
-    exchange = store_of(request).claim(id, body, valid, wait)
+    exchange = store_of(request).polls.claim(id, body, valid, wait)
     attempts, refusals = await (while_connected(request, exchange) if wait else exchange)
     recorded = (_outcome(id, refusal) for (id, _), refusal in zip(valid, refusals, strict=True))
     outcomes = [each if isinstance(each, dict) else next(recorded) for each in parsed]

@@ -42,34 +42,35 @@ def poll(worker_id):
 
 
 def idle_polls():
-    """While they are held, and over one whole period, in which each runs out and is sent again."""
+    """Each is sent again as it runs out. They are spread evenly, which costs more than a burst."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with rigs.server(cluster=True) as service, ExitStack() as stack:
-        polls = []
-        for _ in range(POLLS):
-            id = service.client.register({"name": "idle"}).id
-            address = ("127.0.0.1", service.settings.port)
-            connection = stack.enter_context(socket.create_connection(address))
-            polls.append((connection, id))
-            connection.sendall(poll(id))
-        eventually(lambda: service.metric("rollyard_waiting_claims") == POLLS)
+        ids = [service.client.register({"name": "idle"}).id for _ in range(POLLS)]
+        address, polls, started = ("127.0.0.1", service.settings.port), [], time.monotonic()
+        for number, id in enumerate(ids):
+            time.sleep(max(0, started + number * POLL_SECONDS / POLLS - time.monotonic()))
+            polls.append(stack.enter_context(socket.create_connection(address)))
+            polls[-1].sendall(poll(id))
+        server, shares = psutil.Process(service.process.pid), []
+        server.cpu_percent()
+        for _ in range(ROUNDS):
+            for connection, id in zip(polls, ids, strict=True):
+                received = b""
+                while not received.endswith(b"}"):
+                    received += connection.recv(4096)
+                assert received.endswith(b'{"attempts":[],"outcomes":[]}'), received
+                connection.sendall(poll(id))
+            shares.append(server.cpu_percent())
+        eventually(lambda: service.metric("rollyard_waiting_claims") > 0.9 * POLLS)
+        assert service.client.queues()[0].workers == POLLS
         with psycopg.connect(service.db) as database:
             query = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'rollyard'"
             (connections,) = database.execute(query).fetchone()
-
-        server = psutil.Process(service.process.pid)
-        used, started = sum(server.cpu_times()[:2]), time.monotonic()
-        held = server.cpu_percent(POLL_SECONDS / 3)
-        for connection, id in polls:
-            received = b""
-            while not received.endswith(b"}"):
-                received += connection.recv(4096)
-            connection.sendall(poll(id))
-        eventually(lambda: service.metric("rollyard_waiting_claims") == POLLS, interval=0.5)
-        share = (sum(server.cpu_times()[:2]) - used) / (time.monotonic() - started)
     show(f"{POLLS:,} idle long polls: database connections", [connections], "")
-    target("% of a core while they are held", held, at_most=5)
-    target(f"% of a core with each renewed every {POLL_SECONDS:g} s", 100 * share, at_most=5)
+    share = show(
+        f"the server, with each renewed every {POLL_SECONDS:g} s", shares, "% of a core", 1
+    )
+    target("% of a core", share, at_most=5)
 
 
 def start_up():
