@@ -28,7 +28,6 @@ split = [0.4, 0.4, 0.2]
 prompt = {{ text = "0" }}
 [optimizer]
 proposer = "{rigs.HERE / "agents.py"}:lengthen"
-validation = "full"
 [budget]
 rollouts = {MARKS[-1] + 10_000}
 """
@@ -80,12 +79,16 @@ def resident(process):
     return sum(member.memory_info().rss for member in family) / 1e6
 
 
-def memory(folder):
-    """One optimization, on 2,500 tasks, whose every proposal is kept and validated."""
+def memory(folder, validation):
+    """One optimization, on 2,500 tasks, whose every proposal is kept.
+
+    Full validation makes a hundred candidates with many scores, and racing makes thousands.
+    """
     (folder / "tasks.csv").write_text("n\n" + "\n".join(map(str, range(2500))), encoding="utf-8")
     (folder / "job.toml").write_text(JOB, encoding="utf-8")
     with rigs.server() as service, rigs.workers(service, "agents.py:by_length", 32) as workers:
         command = cli("optimize", "job.toml", "--server", service.url)
+        command += ["--set", f"optimizer.validation={validation}"]
         with closing(Process(command, folder)) as optimizer:
             parts = {"server": service.process, "worker": workers[0], "optimizer": optimizer}
             sizes = []
@@ -96,7 +99,7 @@ def memory(folder):
                 sizes.append({name: resident(process) for name, process in parts.items()})
     for name in parts:
         for mark, size in zip(MARKS, sizes, strict=True):
-            show(f"{name} after {mark:,} rollouts", [size[name]], "MB")
+            show(f"{validation}: {name} after {mark:,} rollouts", [size[name]], "MB")
         target("growth", sizes[-1][name] / sizes[0][name], at_most=1.1)
     target("the server's MB", sizes[-1]["server"], at_most=150)
 
@@ -104,5 +107,6 @@ def memory(folder):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         full_store(Path(name))
-        memory(Path(name))
+        for validation in ("full", "racing"):
+            memory(Path(name), validation)
     sys.exit(bool(missed))

@@ -18,11 +18,11 @@ def choose_finalists(shop: Workshop) -> list[int]:
     leader = pool.leader
 
     def standing(number: int) -> tuple[bool, float, int]:
-        behind = comparison.gap(pool.members[number].val_scores, leader.val_scores, course.tasks)
+        behind = comparison.gap(pool.candidates[number].val_scores, leader.val_scores, course.tasks)
         return number == leader.number, behind.mean, number
 
     count = min(course.finalists(budget.rollouts), budget.left // course.full_cost)
-    return sorted(pool.members, key=standing, reverse=True)[: max(1, count)]
+    return sorted(pool.means, key=standing, reverse=True)[: max(1, count)]
 
 
 async def run_final(shop: Workshop, finalists: Sequence[int]) -> None:

@@ -22,7 +22,7 @@ class Merge:
 
 def find_merge(pool: Pool, tried: Container[tuple[int, ...]], rng: random.Random) -> Merge | None:
     """A new version from two survivors and an ancestor of both that is no better than either."""
-    ranked = sorted(pool.frontier(), key=lambda number: (-pool.shared_mean(number), -number))
+    ranked = sorted(pool.frontier(), key=lambda number: (-pool.means[number], -number))
     ancestors = {number: pool.ancestors(number) for number in ranked}
     pairs = list(combinations(ranked, 2))
     rng.shuffle(pairs)
@@ -32,7 +32,7 @@ def find_merge(pool: Pool, tried: Container[tuple[int, ...]], rng: random.Random
         for ancestor in sorted(ancestors[better] & ancestors[other], reverse=True):
             if (better, other, ancestor) in tried:
                 continue
-            if pool.shared_mean(ancestor) <= pool.shared_mean(other):
+            if pool.means[ancestor] <= pool.means[other]:
                 texts = combine(*(pool.texts[number] for number in (ancestor, better, other)))
                 if pool.owner(texts) is None:
                     return Merge([better, other], ancestor, texts)

@@ -1,27 +1,34 @@
 """The Pareto frontier: the candidates that are best at something."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
 
 
-def best_sets(scores: Mapping[int, Mapping[str, float]], task_ids: Iterable[str]) -> list[set[int]]:
-    """For each task, the candidates that share its best score."""
-    sets = []
-    for task_id in task_ids:
-        top = max(rewards[task_id] for rewards in scores.values())
-        sets.append({number for number, rewards in scores.items() if rewards[task_id] == top})
-    return sets
+class Frontier:
+    """For each task, the best score so far and who shares it. Sets of numbers are bit masks."""
 
+    def __init__(self, task_ids: Sequence[str]):
+        self._task_ids = task_ids
+        self._tops = [-math.inf] * len(task_ids)
+        self._sets = [0] * len(task_ids)
 
-def survivors(sets: Sequence[set[int]], means: Mapping[int, float]) -> dict[int, int]:
-    """The frontier, each candidate with the number of sets that it is in.
+    def add(self, number: int, rewards: Mapping[str, float]) -> None:
+        for place, task_id in enumerate(self._task_ids):
+            if rewards[task_id] > self._tops[place]:
+                self._tops[place], self._sets[place] = rewards[task_id], 0
+            if rewards[task_id] == self._tops[place]:
+                self._sets[place] |= 1 << number
 
-    From the lowest mean up, a candidate is dropped if it would leave none of its sets empty.
-    """
-    left = [set(each) for each in sets]
-    for number in sorted(means, key=lambda number: (means[number], number)):
-        own = [each for each in left if number in each]
-        if all(len(each) > 1 for each in own):
-            for each in own:
-                each.remove(number)
-    return dict(sorted(Counter(number for each in left for number in each).items()))
+    def survivors(self, means: Mapping[int, float]) -> dict[int, int]:
+        """Each with the number of sets that it is in.
+
+        From the lowest mean up, a candidate is dropped if it would leave none of its sets empty.
+        """
+        left, weights = self._sets, {}
+        for number in sorted(means, key=lambda number: (means[number], number)):
+            bit = 1 << number
+            if bit in left:
+                weights[number] = sum(bool(each & bit) for each in left)
+            else:
+                left = [each & ~bit for each in left]
+        return dict(sorted(weights.items()))

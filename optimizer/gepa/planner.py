@@ -10,8 +10,8 @@ from rollyard.optimizer.gepa.pool import Pool
 from rollyard.optimizer.reflection import guards
 from rollyard.optimizer.reflection.rejection import Rejected
 from rollyard.optimizer.run.protocol import Setup
+from rollyard.optimizer.shelf import Shelf
 
-OVERTAKEN = "overtaken"
 # Once this many of the leader's children have failed, a share of the parents are Pareto draws.
 PATIENCE = 8
 PARETO_SHARE = 0.5
@@ -29,7 +29,7 @@ class Planner:
     """Its whole state follows from the plans that it is shown, so a resume shows them again."""
 
     def __init__(self, setup: Setup, pool: Pool, plans: Iterable[Plan]):
-        self.plans: dict[int, Plan] = {}
+        self.plans: Shelf[int, Plan] = Shelf()
         self._setup = setup
         self._pool = pool
         self._turns: dict[int, int] = {}
@@ -58,12 +58,11 @@ class Planner:
         """The leader, with every overtaken edit that still applies to it."""
         pool, leader = self._pool, self._pool.leader.number
         texts, parents = pool.texts[leader], [leader]
-        waiting = [m for m in pool.members.values() if OVERTAKEN in m.flags]
-        for member in sorted(waiting, key=lambda member: -pool.shared_mean(member.number)):
-            if member.number not in self._carried and member.number != leader:
-                merged = carried(self._setup, pool, member.parents[0], member.number, texts)
-                if merged is not None:
-                    texts, parents = merged, [*parents, member.number]
+        waiting = pool.overtaken - self._carried - {leader}
+        for number in sorted(waiting, key=lambda number: (-pool.means[number], number)):
+            merged = carried(self._setup, pool, pool.candidates[number].parents[0], number, texts)
+            if merged is not None:
+                texts, parents = merged, [*parents, number]
         if len(parents) == 1:
             return None
         return Draft(Plan(number=self._number, action="carry", parents=parents), texts)
@@ -91,7 +90,7 @@ class Planner:
         rng = self._setup.rng(self._number, "parent")
         follow = settings.selector == "best"
         if settings.selector == "auto" and settings.validation == "racing":
-            stalled = sum(1 for _ in self._pool.children(leader)) >= PATIENCE
+            stalled = len(self._pool.children(leader)) >= PATIENCE
             follow = not stalled or rng.random() >= PARETO_SHARE
         if follow:
             return leader
@@ -101,10 +100,9 @@ class Planner:
     def _merge(self) -> Draft | None:
         """At most one try each time the pool has grown, until enough merges have joined it."""
         pool = self._pool
-        size = sum(member.origin == "proposal" for member in pool.members.values())
+        size = pool.kept_proposals
         may_join = sum(
-            plan.number in pool.members or plan.number not in pool.candidates
-            for plan in self._merges
+            plan.number in pool.means or plan.number not in pool.candidates for plan in self._merges
         )
         grown = size > (self._merges[-1].pool_size if self._merges else 0)
         if len(self._setup.editable) < 2 or not grown or may_join >= self._setup.settings.merges:

@@ -9,9 +9,9 @@ from rollyard.models.events import Candidate
 from rollyard.optimizer.gepa import comparison
 from rollyard.optimizer.gepa.course import Course
 from rollyard.optimizer.gepa.merge import screen_tasks
-from rollyard.optimizer.gepa.planner import OVERTAKEN, carried
+from rollyard.optimizer.gepa.planner import carried
 from rollyard.optimizer.gepa.plans import Plan, Proposed, Skip
-from rollyard.optimizer.gepa.pool import Pool
+from rollyard.optimizer.gepa.pool import OVERTAKEN, Pool
 from rollyard.optimizer.gepa.sampling import Minibatches
 from rollyard.optimizer.reflection import guards
 from rollyard.optimizer.reflection.proposers import Examples, Proposer, Request, describe_failure
@@ -146,10 +146,11 @@ class Proposal:
 
     def _failures(self, name: str) -> list[str]:
         """What became of the latest proposals from this parent, so that they are not made again."""
-        texts = self._pool.texts
+        texts, children = self._pool.texts, self._pool.children(self._parent)
+        latest_first = (self._pool.candidates[number] for number in reversed(children))
         failed = (
             (child, child.reason.partition(": ")[2])
-            for child in self._pool.children(self._parent)
+            for child in latest_first
             if child.reason
             and not child.reason.startswith(("incomplete", "outdated", "proposer_failed"))
             and name in child.changed
@@ -163,7 +164,7 @@ class Proposal:
         """A merge must do as well as its better parent on a few tasks that tell the two apart."""
         await self._adopt(resources_id)
         if self._plan.action == "merge":
-            sides = [self._pool.members[parent].val_scores for parent in self._plan.parents]
+            sides = [self._pool.candidates[parent].val_scores for parent in self._plan.parents]
             rng = self._shop.setup.rng(self._plan.number, "screen")
             tasks = screen_tasks(sides[0], sides[1], self._pool.shared, rng)
             rewards = _complete(await self._score(self._child.number, tasks, "val", "merge"))
@@ -212,7 +213,7 @@ class Proposal:
         course = self._shop.course
 
         def gap(size: int) -> comparison.Gap:
-            theirs = self._pool.members[rival].val_scores
+            theirs = self._pool.candidates[rival].val_scores
             return comparison.gap(self._child.val_scores, theirs, course.tasks[:size])
 
         ahead = gap(course.rungs[0])
@@ -227,7 +228,7 @@ class Proposal:
     async def _widen(self, rival: int, tasks: Sequence[Task]) -> bool:
         """Scores the child and its rival on all of `tasks`. False if that could not be done."""
         ours = [task for task in tasks if task.id not in self._child.val_scores]
-        theirs = [task for task in tasks if task.id not in self._pool.members[rival].val_scores]
+        theirs = [task for task in tasks if task.id not in self._pool.candidates[rival].val_scores]
         key = f"{self._plan.number}/{rival}/{len(tasks)}"
         cost = (len(ours) + len(theirs)) * self._shop.setup.repeats
         try:

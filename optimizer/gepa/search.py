@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import sys
 from collections import Counter
 from typing import Any
 
@@ -63,7 +64,7 @@ class Gepa:
         course, journal = self._course, session.journal
         pool = Pool(session, course.tasks, course.shared)
         await pool.restore()
-        if SEED not in pool.members:
+        if SEED not in pool.candidates:
             await self._score_seed(session, pool)
         keep = course.final_cost(session.budget.rollouts)
         shop = Workshop(self._setup, session, pool, course, self._minibatches, self._proposer, keep)
@@ -78,7 +79,7 @@ class Gepa:
             await run_final(shop, finalists)
         except OutOfBudget as spent:
             reason = spent.stop_reason
-        seed = pool.members[SEED]
+        seed = pool.candidates[SEED]
         return Outcome(
             pool.best,
             reason,
@@ -116,7 +117,7 @@ class _Explorer:
         self._shop = shop
         self._session = shop.session
         self._in_flight = in_flight
-        self._planner = Planner(shop.setup, shop.pool, shop.session.journal.all(Plan))
+        self._planner = Planner(shop.setup, shop.pool, shop.session.journal.each(Plan))
         self._alive: dict[asyncio.Task[None], Plan] = {}
         self._spent: OutOfBudget | None = None
         # One word for each proposal that has ended.
@@ -138,7 +139,8 @@ class _Explorer:
 
     def _outcome(self, number: int) -> str:
         candidate = self._shop.pool.candidates.get(number)
-        return (candidate.reason or "kept").partition(":")[0] if candidate else stopping.SKIPPED
+        word = (candidate.reason or "kept").partition(":")[0] if candidate else stopping.SKIPPED
+        return sys.intern(word)
 
     async def _fill(self) -> str | None:
         """Starts what there is room for. If that is nothing, says why."""

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 MOST_UNUSABLE = 10
 FEWEST_SKIPS = 5
 MOST_SKIPS = 50
+# Twice the longest row there can be.
+LOOKED_BACK = 2 * MOST_UNUSABLE * MOST_SKIPS
 
 SKIPPED = "perfect"
 FRUITLESS = frozenset(
@@ -27,7 +29,8 @@ def reason_to_stop(outcomes: Mapping[int, str], batches_per_epoch: int) -> str |
     """
     most_skips = max(FEWEST_SKIPS, min(MOST_SKIPS, batches_per_epoch))
     skips = unusable = 0
-    for number in range(1, max(outcomes, default=0) + 1):
+    last = max(outcomes, default=0)
+    for number in range(max(1, last - LOOKED_BACK), last + 1):
         outcome = outcomes.get(number)
         if outcome == SKIPPED:
             skips += 1

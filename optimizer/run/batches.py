@@ -21,6 +21,7 @@ from rollyard.optimizer.run.protocol import Batch, Scored, SearchSplit
 from rollyard.optimizer.run.runner import Runner
 from rollyard.optimizer.run.spending import Spending
 from rollyard.optimizer.run.work import Target, Work
+from rollyard.optimizer.shelf import Shelf
 
 
 class Batches:
@@ -43,7 +44,7 @@ class Batches:
         self._repeats = range(job.repeats)
         self._failure_reward = job.failure_reward
         self._deadline_seconds = job.optimizer.batch_deadline_seconds
-        self._stored: set[str] = set()
+        self._stored: Shelf[str, None] = Shelf()
         # Counted against the budget, but not yet known to be in the store.
         self._counted: set[str] = set()
         self._numbers = count()
@@ -52,7 +53,7 @@ class Batches:
     async def store(self, texts: Mapping[str, str]) -> str:
         id = resources_id(dict(texts))
         if id not in self._stored:
-            self._stored.add(await self._held.client.put_resources(texts))
+            self._stored[await self._held.client.put_resources(texts)] = None
         return id
 
     async def texts(self, resources_id: str) -> dict[str, str]:

@@ -116,8 +116,11 @@ class HeldRun:
         async def write(events: list[NewEvent]) -> None:
             await self.client.add_events(self.id, self.fence, events)
 
-        events = each_of(self.client.events, self.id, kind=kind)
-        self.journal = Journal([event async for event in events if event.kind != "batch"], write)
+        journal = Journal(write=write)
+        async for event in each_of(self.client.events, self.id, kind=kind):
+            if event.kind != "batch":
+                journal.restore(event)
+        self.journal = journal
 
     async def _keep(self, holder: str) -> None:
         renewed = time.monotonic()

@@ -3,12 +3,13 @@
 import asyncio
 import json
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
 from rollyard.models.encoding import digest, dumps
 from rollyard.models.events import Choice, Payload
 from rollyard.models.runs import Event, NewEvent
+from rollyard.optimizer.shelf import Shelf
 
 P = TypeVar("P", bound=Payload)
 T = TypeVar("T")
@@ -29,12 +30,16 @@ class Journal:
     """The first event of a kind under a key stands for good. With no `write`, nothing is stored."""
 
     def __init__(self, events: Iterable[Event] = (), write: Write | None = None):
-        self._data: defaultdict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
+        self._data: defaultdict[str, Shelf[str, dict[str, Any]]] = defaultdict(Shelf)
         for event in events:
-            self._data[event.kind][event.key] = event.data
+            self.restore(event)
         self._write = write
         self._unwritten: list[NewEvent] = []
         self._writing = asyncio.Lock()
+
+    def restore(self, event: Event) -> None:
+        """Takes in an event that the store has."""
+        self._data[event.kind][event.key] = event.data
 
     def get(self, key: str, kind: type[P]) -> P | None:
         data = self._data[kind.kind].get(_stored_key(kind.kind, key))
@@ -42,14 +47,18 @@ class Journal:
 
     def all(self, kind: type[P]) -> list[P]:
         """Every event of a kind, in the order of recording."""
-        return [kind.model_validate(data) for data in self._data[kind.kind].values()]
+        return list(self.each(kind))
+
+    def each(self, kind: type[P]) -> Iterator[P]:
+        """Like `all`, with one event in memory at a time."""
+        return map(kind.model_validate, self._data[kind.kind].values())
 
     def note(self, key: str, payload: Payload) -> None:
         """Records without waiting. A crash may lose the latest notes, but leaves no gap."""
         key, recorded = _stored_key(payload.kind, key), self._data[payload.kind]
         if key not in recorded:
-            recorded[key] = payload.model_dump()
-            self._queue(key, payload.kind, recorded[key])
+            data = recorded[key] = payload.model_dump()
+            self._queue(key, payload.kind, data)
 
     def log(self, key: str, payload: Payload) -> None:
         """A note for people only, under a key never used before. It is not kept in memory."""

@@ -31,6 +31,7 @@ class _Flight:
 
     works: list[Work]
     ours: bool
+    sent: bool = False
 
 
 class Runner:
@@ -138,10 +139,11 @@ class Runner:
         return flight
 
     async def _submit(self, flights: dict[str, _Flight]) -> None:
-        new = [id for id, flight in flights.items() if flight.ours and id not in self.history]
+        new = [id for id, flight in flights.items() if flight.ours and not flight.sent]
         requests = [flights[id].works[0].request(id, self._held.id) for id in new]
         await submit_all(self._held.client, requests, fence=self._held.fence)
         for id in new:
+            flights[id].sent = True
             self.history.add(id)
 
     async def _wait(

@@ -14,16 +14,24 @@ from rollyard.optimizer.gepa.search import Gepa
 from rollyard.optimizer.gepa.stopping import reason_to_stop
 
 
+def frontier_of(table):
+    frontier = pareto.Frontier("abcde")
+    for number, row in enumerate(table):
+        frontier.add(number, dict(zip("abcde", row, strict=True)))
+    return frontier
+
+
 def test_pareto_example_drops_the_dominated_and_weighs_the_rest():
     sets = [{0, 1}, {1}, {0, 2}, {1, 2}, {1}]
-    assert pareto.survivors(sets, {0: 0.5, 1: 0.7, 2: 0.6}) == {1: 4, 2: 2}
+    frontier = frontier_of([[number in each for each in sets] for number in range(3)])
+    assert frontier.survivors({0: 0.5, 1: 0.7, 2: 0.6}) == {1: 4, 2: 2}
 
 
 @given(st.lists(st.lists(st.integers(0, 2), min_size=5, max_size=5), min_size=1, max_size=7))
 def test_frontier_covers_every_task_and_has_no_spare_member(table):
-    scores = {n: dict(zip("abcde", row, strict=True)) for n, row in enumerate(table)}
-    sets = pareto.best_sets(scores, "abcde")
-    weights = pareto.survivors(sets, {n: sum(row) for n, row in enumerate(table)})
+    columns = zip(*table, strict=True)
+    sets = [{n for n, score in enumerate(column) if score == max(column)} for column in columns]
+    weights = frontier_of(table).survivors({n: sum(row) for n, row in enumerate(table)})
     assert all(each & weights.keys() for each in sets)
     for number, weight in weights.items():
         assert weight == sum(number in each for each in sets)
