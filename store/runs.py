@@ -35,8 +35,11 @@ _ONE_WHOLE = _ONE_BRIEF.add_columns(runs.c.plan, runs.c.result)
 _HOLD = select(runs.c.fence, runs.c.sequence, runs.c.holder, runs.c.held_until).where(
     runs.c.id == bindparam("id")
 )
-_LOCK = _HOLD.with_for_update()
+_LOCK = prepared(_HOLD.with_for_update())
 _SHARE = prepared(_HOLD.with_for_update(read=True))
+_EVENTS = select(events).where(
+    events.c.run_id == bindparam("id"), events.c.key.in_(bindparam("keys", expanding=True))
+)
 _ADD_EVENT = insert(events)
 _SET = update(runs).where(runs.c.id == bindparam("of"))
 
@@ -137,7 +140,7 @@ def add_events(tx: Transaction, id: str, request: NewEvents) -> None:
     # One writer at a time, so that a reader who pages by `seq` misses nothing.
     _require_fence(id, _found(id, tx.first(_LOCK, id=id)), request.fence)
     keys = [event.key for event in request.events]
-    earlier = tx.all(select(events).where(events.c.run_id == id, events.c.key.in_(keys)))
+    earlier = tx.all(_EVENTS, id=id, keys=keys)
     known = {row.key: (row.kind, decode(row.data)) for row in earlier}
     rows = []
     for event in request.events:
