@@ -25,7 +25,7 @@ from rollyard.optimizer.experiments.manifest import manifest
 from rollyard.optimizer.experiments.metrics import for_store, measure
 from rollyard.optimizer.experiments.outputs import write_predictions
 from rollyard.optimizer.experiments.predictions import read_predictions
-from rollyard.optimizer.gate.outputs import write_evidence
+from rollyard.optimizer.gate.outputs import evidence_hash, set_aside_receipt, write_evidence
 from rollyard.optimizer.run import preflight
 from rollyard.optimizer.run.errors import OutOfBudget
 from rollyard.optimizer.run.hold import HeldRun, find_run, holding, start_run
@@ -196,7 +196,9 @@ class Experiment:
             stop_reason = judge.spent
 
         def finish() -> Metrics:
+            before = evidence_hash(out)
             write_evidence(out, design.plan, rows, run_id=held.id, test_uses=test_uses)
+            set_aside_receipt(out, before)
             write_json(out / "manifest.json", manifest(design, self.arms, self.served, held.id))
             report = judge.report if judge else JudgeReport()
             metrics = measure(design, rows, held.run, report, stop_reason)

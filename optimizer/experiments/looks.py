@@ -23,6 +23,8 @@ class Look(Payload):
     arms: list[str]
     gate: str
     in_advance: bool = True
+    tasks: int | None = None
+    repeats: int | None = None
 
 
 async def record_look(
@@ -34,8 +36,10 @@ async def record_look(
         test_hash=design.plan.test_hash,
         arms=sorted({_identity(arm.target) for arm in arms.values()}),
         gate=digest(design.plan.settings),
+        tasks=design.plan.tasks,
+        repeats=design.plan.repeats,
     )
-    key = digest(look.test_hash, look.arms)
+    key = digest(look.test_hash, look.arms, look.tasks, look.repeats)
     earlier = [each for each in held.journal.all(Look) if each.split == look.split]
     if earlier and held.journal.get(key, Look) is None:
         known = {
@@ -59,7 +63,11 @@ def _keeps_plan(look: Look, pair: tuple[str, str], earlier: Sequence[Look]) -> b
 
 
 async def count_looks(held: HeldRun, test_hash: str | None) -> int:
-    """How often the split has been used. In an experiment, each change of the arms is a use."""
+    """How often the split has been used.
+
+    In an experiment, each change of the arms is a use. So is one of `limit` or `repeats`: to add
+    results until they pass is to try several times.
+    """
     client = held.client
     uses = sum(each.test_hash == test_hash for each in held.journal.all(Look))
     uses += await count_uses(client, held.run.model_copy(update={"test_hash": test_hash})) - 1

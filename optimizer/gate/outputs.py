@@ -1,5 +1,6 @@
 """The gate's files: what a run leaves for it, and the verdict on such files."""
 
+import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -55,6 +56,18 @@ def write_evidence(
     per_task.write_rows(out / "per_task.csv", rows, plan.hash)
     document = PlanFile(plan=plan, run_id=run_id, test_uses=test_uses)
     write_json(out / PLAN_FILE, document.model_dump())
+
+
+def set_aside_receipt(out: Path, evidence_before: str | None) -> None:
+    """A PASS must not lie beside other results than its own. It is the user's, so it is kept."""
+    if (out / "receipt.json").is_file() and evidence_hash(out) != evidence_before:
+        (out / "receipt.json").replace(out / "receipt.earlier.json")
+
+
+def evidence_hash(out: Path) -> str | None:
+    with suppress(OSError), (out / "per_task.csv").open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
 
 
 def conclude(

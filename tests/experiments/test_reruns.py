@@ -273,3 +273,22 @@ def test_mistakes_are_refused_before_anything_starts(job, message, tmp_path, mon
     with pytest.raises(InputError, match=message):
         rollyard.evaluate({"data": {"test": tasks(3)}, **guide(0), **job}, agent=knows)
     assert not list(tmp_path.iterdir())
+
+
+def test_adding_tasks_or_repeats_until_a_pass_counts_as_uses_of_the_split(lab):
+    def uses(**job):
+        lab.evaluate(arms=ARMS, **job)
+        return lab.read("plan.json")["test_uses"]
+
+    tries = [{"experiment": {"limit": 3}}, {}, {}, {"repeats": 2}]
+    assert [uses(**each) for each in tries] == [1, 2, 2, 3]
+
+
+def test_a_receipt_is_set_aside_once_the_results_beside_it_change(lab):
+    lab.evaluate(arms=ARMS)
+    receipt = lab.out / "receipt.json"
+    receipt.write_text("{}", "utf-8")
+    lab.evaluate(arms=ARMS)
+    assert receipt.exists()
+    lab.evaluate(arms=ARMS | {"more": guide(4)})
+    assert not receipt.exists() and lab.read("receipt.earlier.json") == {}
