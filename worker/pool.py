@@ -26,6 +26,7 @@ STOP_SECONDS = 1.0
 # How long past a timeout a process may stay silent before it is taken to be frozen.
 SILENCE_SECONDS = 3.0
 QUIT_SECONDS = 5.0
+SLOW_LOAD_SECONDS = 30.0
 FAILED_STARTS = 3
 # Each may load a large model, and a lack of memory may be what caused the crash.
 LEAST_ISOLATION_PROCESSES = 2
@@ -85,7 +86,14 @@ class Pool:
     async def start(self) -> None:
         """Returns once every host has loaded the agent."""
         self._balance()
-        await self.changes.until(lambda: self.error or all(berth.ready for berth in self._berths))
+        message = "The agent is still loading after %g s. Does importing it wait for something?"
+        warning = asyncio.get_running_loop().call_later(
+            SLOW_LOAD_SECONDS, log.warning, message, SLOW_LOAD_SECONDS
+        )
+        try:
+            await self.changes.until(lambda: self.error or all(each.ready for each in self._berths))
+        finally:
+            warning.cancel()
         if self.error:
             raise self.error
 

@@ -4,7 +4,6 @@ import asyncio
 import math
 import sys
 from collections import Counter
-from typing import Any
 
 from rollyard.errors import InputError
 from rollyard.models.events import Candidate, Choice
@@ -70,6 +69,7 @@ class Gepa:
         shop = Workshop(self._setup, session, pool, course, self._minibatches, self._proposer, keep)
         in_flight = self.in_flight(session.slots, session.budget.rollouts)
         explorer = _Explorer(shop, in_flight)
+        session.progress.on_cut_off(explorer.outcome)
         if (ending := journal.get("ending", Choice)) is None:
             reason = await explorer.explore()
             ending = await journal.record("ending", Choice(value=[reason, choose_finalists(shop)]))
@@ -79,13 +79,7 @@ class Gepa:
             await run_final(shop, finalists)
         except OutOfBudget as spent:
             reason = spent.stop_reason
-        seed = pool.candidates[SEED]
-        return Outcome(
-            pool.best,
-            reason,
-            _details(explorer.outcomes, pool, in_flight),
-            seed_val=seed.val if len(seed.val_scores) == len(pool.leader.val_scores) else None,
-        )
+        return explorer.outcome(reason)
 
     async def _score_seed(self, session: Session, pool: Pool) -> None:
         session.progress.say("scoring the seed")
@@ -122,7 +116,7 @@ class _Explorer:
         self._spent: OutOfBudget | None = None
         # One word for each proposal that has ended.
         self.outcomes = {skip.number: stopping.SKIPPED for skip in shop.session.journal.all(Skip)}
-        self.outcomes |= {n: self._outcome(n) for n in shop.pool.candidates if n != SEED}
+        self.outcomes |= {n: self._word(n) for n in shop.pool.candidates if n != SEED}
 
     async def explore(self) -> str:
         """Returns the reason for stopping."""
@@ -137,7 +131,18 @@ class _Explorer:
         finally:
             await cancel(self._alive)
 
-    def _outcome(self, number: int) -> str:
+    def outcome(self, reason: str) -> Outcome:
+        pool = self._shop.pool
+        seed, tasks = pool.candidates[SEED], len(pool.leader.val_scores)
+        details = {
+            "proposals": dict(sorted(Counter(self.outcomes.values()).items())),
+            "in_flight": self._in_flight,
+            "val_tasks": tasks,
+        }
+        seed_val = seed.val if len(seed.val_scores) == tasks else None
+        return Outcome(pool.best, reason, details, seed_val=seed_val)
+
+    def _word(self, number: int) -> str:
         candidate = self._shop.pool.candidates.get(number)
         word = (candidate.reason or "kept").partition(":")[0] if candidate else stopping.SKIPPED
         return sys.intern(word)
@@ -184,7 +189,7 @@ class _Explorer:
         with allowance:
             await self._session.journal.record(str(plan.number), plan)
             await Proposal(self._shop, plan, allowance).run()
-        self.outcomes[plan.number] = self._outcome(plan.number)
+        self.outcomes[plan.number] = self._word(plan.number)
 
     async def _reap(self) -> None:
         ended, _ = await asyncio.wait(self._alive, return_when=asyncio.FIRST_COMPLETED)
@@ -195,11 +200,3 @@ class _Explorer:
                 self._spent = error
             elif error:
                 raise error
-
-
-def _details(outcomes: dict[int, str], pool: Pool, in_flight: int) -> dict[str, Any]:
-    return {
-        "proposals": dict(sorted(Counter(outcomes.values()).items())),
-        "in_flight": in_flight,
-        "val_tasks": len(pool.leader.val_scores),
-    }

@@ -153,6 +153,9 @@ class Watcher(Protocol):
     def lead(self, best: Best) -> None:
         """Names the best so far. It wins if `OutOfBudget` ends the search."""
 
+    def on_cut_off(self, conclude: Callable[[str], Outcome]) -> None:
+        """Gives the outcome, for a stop reason, if `run` is cancelled for lack of time."""
+
     def say(self, note: str) -> None:
         """A few words on what the search is doing."""
 

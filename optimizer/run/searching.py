@@ -1,6 +1,8 @@
 """Gives an algorithm its session, and runs it until it ends or its budget does."""
 
 import asyncio
+import re
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 from rollyard.errors import InputError
@@ -28,6 +30,7 @@ class _Standing:
         self._held = held
         self._seed = seed
         self.best = seed
+        self.conclude: Callable[[str], Outcome] = self.plain_outcome
 
     @property
     def seed_val(self) -> float | None:
@@ -39,6 +42,12 @@ class _Standing:
             progress.seed_val = best.val
         progress.best_val, progress.best_candidate = best.val, best.number
         progress.best_resources_id = resources_id(best.texts)
+
+    def on_cut_off(self, conclude: Callable[[str], Outcome]) -> None:
+        self.conclude = conclude
+
+    def plain_outcome(self, reason: str) -> Outcome:
+        return Outcome(self.best, reason, seed_val=self.seed_val)
 
     def say(self, note: str) -> None:
         self._held.progress.note = note[:LONGEST_NOTE]
@@ -71,12 +80,13 @@ async def run_search(prepared: Prepared, held: HeldRun, runner: Runner, slots: i
         session = Session(batches, model, budget, held.journal, standing, slots)
         outcome = await _within_budget(prepared, session, spending, standing)
     if outcome is None:
-        best = standing.best
+        outcome = standing.conclude("budget.minutes")
         if earlier.best_resources_id and budget.used == history.distinct:
             # The replay may not have got as far as the run had.
             texts = await batches.texts(earlier.best_resources_id)
             best = Best(texts, earlier.best_val, earlier.best_candidate or 0)
-        outcome = Outcome(best, "budget.minutes", seed_val=standing.seed_val)
+            if best.texts != outcome.best.texts:
+                outcome = Outcome(best, "budget.minutes", seed_val=standing.seed_val)
     held.progress.seed_val = outcome.seed_val
     standing.lead(outcome.best)
     return SearchEnded(
@@ -88,6 +98,24 @@ async def run_search(prepared: Prepared, held: HeldRun, runner: Runner, slots: i
         details=outcome.details,
         also={folder: await batches.store(texts) for folder, texts in outcome.also.items()},
     )
+
+
+def _check(outcome: Outcome, prepared: Prepared) -> None:
+    """A user's algorithm may return anything, and what is recorded next stands for good."""
+
+    def refuse(fault: str) -> InputError:
+        return InputError(f"optimizer.algorithm {fault}. Mend it, and start again with --fresh.")
+
+    if not isinstance(outcome, Outcome) or not isinstance(outcome.best, Best):
+        raise refuse("must return an Outcome, with a Best")
+    for folder, texts in [("best", outcome.best.texts), *outcome.also.items()]:
+        if not re.fullmatch(r"[\w-]+", folder):
+            raise refuse(f"returned texts for {folder!r}, which is not a plain folder name")
+        if texts.keys() != prepared.texts.keys():
+            raise refuse(
+                f"returned {folder} with the resources {sorted(texts)}, but the job has "
+                f"{sorted(prepared.texts)}"
+            )
 
 
 async def _within_budget(
@@ -106,11 +134,12 @@ async def _within_budget(
     if search.cancelled():
         return None
     if (error := search.exception()) is None:
+        _check(search.result(), prepared)
         return search.result()
     errors = _leaves(error)
     fault = next((each for each in errors if not isinstance(each, OutOfBudget)), errors[0])
     if isinstance(fault, OutOfBudget):
-        return Outcome(standing.best, fault.stop_reason, seed_val=standing.seed_val)
+        return standing.plain_outcome(fault.stop_reason)
     raise outage("A model call failed", str(fault)) if isinstance(fault, ModelFailed) else fault
 
 

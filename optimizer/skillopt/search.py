@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from functools import partial
 
 from rollyard.errors import InputError
 from rollyard.optimizer.run.errors import OutOfBudget
@@ -70,10 +71,14 @@ class SkillOpt:
 
     async def run(self, session: Session) -> Outcome:
         trials = await Trials.begin(self._setup, session, self._name, self._gate)
+        session.progress.on_cut_off(partial(self._outcome, trials))
         try:
             reason = await Training(self._setup, session, self._prompts, trials).train()
         except OutOfBudget as spent:
             reason = spent.stop_reason
+        return self._outcome(trials, reason)
+
+    def _outcome(self, trials: Trials, reason: str) -> Outcome:
         state = trials.state
         details = {
             "actions": dict(Counter(step.action for step in state.steps)),

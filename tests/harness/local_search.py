@@ -120,6 +120,9 @@ class LocalSession:
     def lead(self, best):
         self.leaders.append((asyncio.get_running_loop().time(), best))
 
+    def on_cut_off(self, conclude):
+        pass
+
     def say(self, note):
         pass
 

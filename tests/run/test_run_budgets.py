@@ -180,3 +180,17 @@ async def test_resumed_allowance_is_granted_again_less_what_it_paid_for():
     resumed = SearchBudget(10, journal, used=4, drawn={"a": 4})
     assert (await resumed.reserve("a", 9)).left == 5
     assert resumed.left == 1
+
+
+@pytest.mark.parametrize(("algorithm", "key"), [("gepa", "proposals"), ("skillopt", "steps")])
+def test_a_search_cut_off_by_minutes_still_reports_what_it_did(yard, monkeypatch, algorithm, key):
+    asked, release = threading.Event(), threading.Event()
+    time_left = property(lambda self: 0 if asked.is_set() else 1000)
+    monkeypatch.setattr("rollyard.optimizer.run.spending.Spending.search_seconds", time_left)
+    with chat_model(lambda call: asked.set() or (release.wait() and "late")) as model:
+        try:
+            result = yard.optimize(guides.job(model, train=8, optimizer={"algorithm": algorithm}))
+        finally:
+            release.set()
+    assert result.stop_reason == "budget.minutes" and key in result.search
+    assert ("final" in result.also) == (algorithm == "skillopt")

@@ -11,6 +11,7 @@ from harness import guides
 from harness.processes import eventually
 from harness.workers import workers
 from rollyard.datasets import Task
+from rollyard.models.events import SearchEnded
 from rollyard.models.runs import Caps
 from rollyard.optimizer.run import runner as runner_module
 from rollyard.optimizer.run.errors import OutOfBudget, RunFailed
@@ -204,3 +205,21 @@ async def test_tasks_with_equal_content_share_one_rollout(yard):
         twins = [Work(target, Task(id, {"text": "a", "expected": "b"}), "val") for id in "x\0"]
         assert [work async for work, _ in runner.stream(reversed(twins))] == twins[::-1]
     assert yard.agent.count() == 1
+
+
+@pytest.mark.parametrize(
+    ("outcome", "words"),
+    [
+        ("None", "must return an Outcome"),
+        ('Outcome(Best({"other": "x"}, None), "done")', r"best with the resources \['other'\]"),
+        ('Outcome(Best(setup.texts, 1), "done", also={"../up": setup.texts})', "plain folder name"),
+    ],
+)
+def test_an_algorithms_bad_outcome_is_named_and_not_recorded(yard, tmp_path, outcome, words):
+    script = SCRIPT.format(expression=0)
+    head, job = script[: script.rindex("return")], guides.job()
+    job["optimizer"]["algorithm"] = f"{tmp_path / 'script.py'}:Script"
+    (tmp_path / "script.py").write_text(f"{head}return {outcome}\n", encoding="utf-8")
+    with pytest.raises(rollyard.InputError, match=words):
+        yard.optimize(job)
+    assert not yard.service.client.events(yard.run().id, kind=SearchEnded.kind).items
