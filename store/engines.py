@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Engine, create_engine, event, make_url, text
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy.exc import ArgumentError, DisconnectionError
 
 from rollyard.errors import InputError, Unavailable
 from rollyard.store.transaction import Transaction
@@ -14,6 +14,9 @@ from rollyard.store.transaction import Transaction
 POOL_SIZE = 12
 BUSY_SECONDS = 20
 FROZEN_SECONDS = 10
+# A plan that was made for a small table may read all of it, and PostgreSQL keeps the plan until its
+# next analysis, a minute and a hundred thousand rows later.
+PLAN_SECONDS = 5
 
 _SQLITE_SETTINGS = """
 PRAGMA synchronous = FULL;
@@ -88,6 +91,16 @@ def make_engine(url: URL) -> Engine:
     def configure(connection: Any, _: object) -> None:
         connection.execute(_POSTGRESQL_SETTINGS)
         connection.commit()
+
+    @event.listens_for(engine, "checkout")
+    def plan_anew(connection: Any, record: Any, _: object) -> None:
+        now = time.monotonic()
+        if now - record.info.setdefault("planned_at", now) > PLAN_SECONDS:
+            record.info["planned_at"] = now
+            try:
+                connection.execute("DISCARD PLANS", prepare=False)
+            except engine.dialect.loaded_dbapi.OperationalError as error:
+                raise DisconnectionError from error
 
     return engine
 

@@ -5,14 +5,16 @@ SQLAlchemy takes several times as long to run a small statement as SQLite does.
 
 from collections import namedtuple
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from operator import itemgetter
 from typing import Any, TypeVar, cast
 
+from pydantic_core import to_json
 from sqlalchemy import ClauseElement, Connection, Dialect, Executable
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql.compiler import SQLCompiler
 
+from rollyard.store.bulk import FEWEST_ROWS, bulk_sql
 from rollyard.store.sql import Row
 
 S = TypeVar("S", bound=Executable)
@@ -45,6 +47,7 @@ class Plan:
             if (convert := bind.type.dialect_impl(dialect).bind_processor(dialect))
         }
         self._arrange = _arranger(compiled.positiontup)
+        self._bulk_sql = cache(partial(bulk_sql, cast(Any, statement), dialect, names))
         self._row: Callable[[Any], Row] | None = None
 
     def run(self, connection: Connection, parameters: dict[str, Any]) -> tuple[list[Row], int]:
@@ -69,7 +72,11 @@ class Plan:
         """The values must be of plain types, as nothing converts them."""
         cursor = connection.connection.cursor()
         try:
-            cursor.executemany(self._sql, list(map(self._arrange, rows)))
+            if connection.dialect.name == "sqlite" or len(rows) < FEWEST_ROWS:
+                cursor.executemany(self._sql, list(map(self._arrange, rows)))
+            else:
+                # Planned each time: a plan that was kept from a small table would read all of it.
+                cast(Any, cursor).execute(self._bulk_sql(), [to_json(rows).decode()], prepare=False)
         except connection.dialect.loaded_dbapi.Error as error:
             raise self._translated(connection, error) from error
         finally:
