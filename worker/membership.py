@@ -107,7 +107,9 @@ class Membership:
         while True:
             period = self.registration.lease_seconds / 4
             await asyncio.sleep(min(period, ORDERS_SECONDS))
-            if not self.held and (self.polling or time.monotonic() - last < period):
+            if self.polling:
+                last = time.monotonic()
+            if not self.held and time.monotonic() - last < period:
                 continue
             try:
                 ids = await self._pulse.heartbeat(

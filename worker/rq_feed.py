@@ -51,6 +51,7 @@ class RqWorker(SimpleWorker):
         )
         self._on_shutdown = on_shutdown
         self._commands: Any = connection.pubsub()
+        # Guards every write to the worker's key: RQ refuses a birth if one has just made it.
         self._lock = threading.Lock()
         self.suspended = False
 
@@ -82,7 +83,8 @@ class RqWorker(SimpleWorker):
     def take(self, most: int) -> list[str]:
         """Performs up to `most` jobs, waiting a moment for the first. Returns their rollouts."""
         if self.suspended:
-            self.set_state(WorkerStatus.SUSPENDED)
+            with self._lock:
+                self.set_state(WorkerStatus.SUSPENDED)
             time.sleep(POP_SECONDS)
             return []
         job_ids = self._pop(most)
@@ -93,7 +95,7 @@ class RqWorker(SimpleWorker):
                 job.perform()
             elif job:
                 log.warning("Dropped the RQ job %r, which is not a rollout.", job.id)
-        with self.connection.pipeline(transaction=False) as pipeline:
+        with self._lock, self.connection.pipeline(transaction=False) as pipeline:
             if job_ids:
                 pipeline.delete(*map(Job.key_for, job_ids))
                 pipeline.hincrby(self.key, "successful_job_count", len(ids))

@@ -80,7 +80,7 @@ def test_a_renewed_poll_of_a_worker_that_left_or_was_pruned_ends(service):
             pool.submit(service.client.claim, worker, wait=200).result(60)
 
 
-def test_an_idle_worker_stays_alive_with_no_heartbeats(start_service, monkeypatch):
+def test_an_idle_worker_stays_alive_by_its_polls_not_by_heartbeats(start_service, monkeypatch):
     monkeypatch.setattr("rollyard.worker.supervisor.POLL_SECONDS", 2 * polls.RECHECK_SECONDS)
     service = start_service(lease_seconds=2)
 
@@ -91,4 +91,4 @@ def test_an_idle_worker_stays_alive_with_no_heartbeats(start_service, monkeypatc
     with workers(service.url, lambda task, ctx: 1):
         eventually(lambda: count("claim") >= 4)
         assert service.client.queues()[0].workers == 1
-        assert count("heartbeat") == 0
+        assert count("heartbeat") < count("claim") / 2

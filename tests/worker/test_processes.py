@@ -264,6 +264,6 @@ def test_agents_exit_handlers_run_when_the_worker_stops(embedded, tmp_path):
 
 def test_user_is_told_when_the_agent_is_slow_to_load(embedded, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(pool, "SLOW_LOAD_SECONDS", 0.01)
-    source = "import time\ntime.sleep(0.2)\ndef agent(task, ctx):\n    return 1\n"
+    source = "import time\ntime.sleep(0.2)\ndef run(task, ctx):\n    return 1\n"
     with workers(embedded.url, write_agent(tmp_path, source)):
         assert "The agent is still loading" in caplog.text

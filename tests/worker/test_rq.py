@@ -122,3 +122,23 @@ def test_address_that_is_not_redis_is_refused():
 def test_job_says_what_to_do_under_a_stock_rq_worker():
     with pytest.raises(RollyardError, match="rollyard worker AGENT --rq"):
         rq_job.run("id")
+
+
+def test_taking_jobs_while_it_registers_again_does_not_end_the_worker(redis, monkeypatch):
+    worker, register_birth = (
+        rq_feed.RqWorker(["default"], redis, print),
+        rq.SimpleWorker.register_birth,
+    )
+    taking = threading.Thread(target=worker.take, args=(1,))
+
+    def interrupted(self):
+        taking.start()
+        taking.join(0.5)
+        register_birth(self)
+
+    monkeypatch.setattr(worker, "_pop", lambda most: [])
+    monkeypatch.setattr(rq_feed.RqWorker, "register_birth", interrupted)
+    worker.keep_alive()
+    taking.join()
+    assert redis.hexists(worker.key, "birth")
+    worker.leave()
