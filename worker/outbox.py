@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import time
 from collections import deque
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +17,7 @@ log = logging.getLogger(__name__)
 _SCORING = re.compile(r"rollyard\.(reward$|score\.)")
 REFUSED = (413, 422)
 # Slots stand idle until their request is answered, so a large wave goes in several.
-BATCH_RESULTS = 100
+BATCH_RESULTS = 40
 BATCH_BYTES = 4 * 1024 * 1024
 NO_REWARD = (
     "The agent's reward is None. Return a finite number or a result with a reward (a command "
@@ -38,6 +39,8 @@ class Outbox:
     def __init__(self) -> None:
         self._queue: deque[Parcel] = deque()
         self._under_way = 0
+        # Since when some result has been waiting, by `time.monotonic`.
+        self.since = 0.0
 
     @property
     def waiting(self) -> int:
@@ -48,6 +51,8 @@ class Outbox:
         return len(self._queue) + self._under_way
 
     def put(self, id: str, body: str) -> None:
+        if not self._queue:
+            self.since = time.monotonic()
         self._queue.append(Parcel(id, _addressed(id, body)))
 
     def take(self, limits: Limits) -> list[Parcel]:

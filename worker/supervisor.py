@@ -11,7 +11,7 @@ from rollyard.errors import InputError, Invalid, ServiceError, TooLarge
 from rollyard.models.encoding import dumps
 from rollyard.models.workers import Lease
 from rollyard.worker.membership import Membership
-from rollyard.worker.outbox import Outbox, Parcel
+from rollyard.worker.outbox import BATCH_RESULTS, Outbox, Parcel
 from rollyard.worker.pool import Pool
 from rollyard.worker.resources import ResourceCache
 
@@ -22,8 +22,9 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 25.0
 REDIS_RETRY_SECONDS = 2.0
-# How long a result waits for others to share its request.
+# How long a result waits for others to share its request: in all, and when none comes.
 LINGER_SECONDS = 0.01
+LULL_SECONDS = 0.003
 # How long a poll that has emptied the queue waits for quick results to go ahead of the next.
 YIELD_SECONDS = 0.002
 # At a shutdown with the service away: how long to try for results, and for the rest.
@@ -92,7 +93,7 @@ class Supervisor:
         failures = 0
         while True:
             await self._until(lambda: self._outbox.waiting)
-            await self._until(lambda: not self._pool.busy, LINGER_SECONDS)
+            await self._linger()
             batch = self._outbox.take(self._member.registration.limits)
             try:
                 await self._claim(0 if self._feed else self._spare, results=batch)
@@ -107,6 +108,19 @@ class Supervisor:
                 self._outbox.put_back(batch, alone=failures > 2)
                 await self._member.recover(error, failures)
             self._pool.changes.notify()
+
+    async def _linger(self) -> None:
+        """Waits for more results while they keep coming, and the first has not waited long."""
+        outbox, seen = self._outbox, 0
+
+        def complete() -> bool:
+            return not self._pool.busy or outbox.waiting >= BATCH_RESULTS
+
+        while outbox.waiting > seen and not complete():
+            if time.monotonic() > outbox.since + LINGER_SECONDS:
+                return
+            seen = outbox.waiting
+            await self._until(complete, LULL_SECONDS)
 
     async def _poll(self) -> None:
         """Waits for work whenever there are slots that no delivery is about to fill."""

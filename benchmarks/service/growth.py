@@ -75,8 +75,9 @@ def full_store(folder):
 
 
 def resident(process):
-    family = [psutil.Process(process.pid), *process.descendants()]
-    return sum(member.memory_info().rss for member in family) / 1e6
+    """Megabytes in all, and those of mapped files, which the kernel may take back at any time."""
+    sizes = [each.memory_info() for each in (psutil.Process(process.pid), *process.descendants())]
+    return sum(each.rss for each in sizes) / 1e6, sum(each.shared for each in sizes) / 1e6
 
 
 def memory(folder, validation):
@@ -98,10 +99,13 @@ def memory(folder, validation):
                     time.sleep(0.5)
                 sizes.append({name: resident(process) for name, process in parts.items()})
     for name in parts:
-        for mark, size in zip(MARKS, sizes, strict=True):
-            show(f"{validation}: {name} after {mark:,} rollouts", [size[name]], "MB")
-        target("growth", sizes[-1][name] / sizes[0][name], at_most=1.1)
-    target("the server's MB", sizes[-1]["server"], at_most=150)
+        mapped = max(size[name][1] for size in sizes)
+        first, last = (whole - files + mapped for whole, files in (size[name] for size in sizes))
+        for mark, size in zip(MARKS, (first, last), strict=True):
+            show(f"{validation}: {name} after {mark:,} rollouts", [size], "MB")
+        target("growth", last / first, at_most=1.1)
+        if name == "server":
+            target("MB", last, at_most=150)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,8 @@ from harness.processes import cli, eventually
 from rollyard.ids import new_id
 from rollyard.worker.supervisor import POLL_SECONDS
 
-ROUNDS = 3
+ROUNDS = 5
+PERIODS = 3
 WAVES = 10
 POLLS = 1000
 
@@ -53,7 +54,7 @@ def idle_polls():
             polls[-1].sendall(poll(id))
         server, shares = psutil.Process(service.process.pid), []
         server.cpu_percent()
-        for _ in range(ROUNDS):
+        for _ in range(PERIODS):
             for connection, id in zip(polls, ids, strict=True):
                 received = b""
                 while not received.endswith(b"}"):
