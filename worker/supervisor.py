@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 25.0
 REDIS_RETRY_SECONDS = 2.0
 # How long a result waits for others to share its request: in all, and when none comes.
-LINGER_SECONDS = 0.01
-LULL_SECONDS = 0.003
+LINGER_SECONDS = 0.02
+LULL_SECONDS = 0.01
 # How long a poll that has emptied the queue waits for quick results to go ahead of the next.
 YIELD_SECONDS = 0.002
 # At a shutdown with the service away: how long to try for results, and for the rest.

@@ -4,22 +4,30 @@ import argparse
 import random
 import sys
 import time
+from operator import truediv
 
 import rigs
 from figures import missed, show, target
 
 ROUNDS = 5
+PAIRED_ROUNDS = 11
 ROUND_SECONDS = 3
 SMALL_BATCHES = 40
 
 
-def rates(batch):
+def round_size(batch):
     """The warm-up sizes the rounds, so that slow and fast systems run about as long."""
     count = 50
     while (seconds := batch(count)) < ROUND_SECONDS / 4:
         count *= 3
-    count = round(count / seconds * ROUND_SECONDS)
-    return [count / batch(count) for _ in range(ROUNDS)]
+    return round(count / seconds * ROUND_SECONDS)
+
+
+def rates(*batches, rounds=ROUNDS):
+    """Several systems take turns, so that a drift of the machine touches all."""
+    sized = [(batch, round_size(batch)) for batch in batches]
+    taken = [[count / batch(count) for batch, count in sized] for _ in range(rounds)]
+    return list(zip(*taken, strict=True))
 
 
 def latencies(batch):
@@ -34,7 +42,7 @@ def latencies(batch):
 def measure(name, rig, latency=True):
     with rig as batch:
         milliseconds = latency and show(f"{name}, batch of 3", latencies(batch), "ms", 1)
-        return show(name, rates(batch), "rollouts/s"), milliseconds
+        return show(name, rates(batch)[0], "rollouts/s"), milliseconds
 
 
 def main():
@@ -43,10 +51,16 @@ def main():
     python = parser.parse_args().peer_python
 
     lightning, lightning_ms = measure("Agent Lightning, in memory", rigs.lightning(python))
-    rq, _ = measure("RQ SimpleWorker, no spans", rigs.bare_rq(python), latency=False)
-    ours, ours_ms = measure("Rollyard, SQLite, 32 slots", rigs.rollyard(32))
+    # Agent Lightning cannot join them: its idle runners poll.
+    name = "Rollyard, SQLite, 32 slots"
+    with rigs.bare_rq(python) as rq_batch, rigs.rollyard(32) as batch:
+        ours_ms = show(f"{name}, batch of 3", latencies(batch), "ms", 1)
+        theirs, own = rates(rq_batch, batch, rounds=PAIRED_ROUNDS)
+    show("RQ SimpleWorker, no spans", theirs, "rollouts/s")
+    ours = show(name, own, "rollouts/s")
+    times_rq = show("round by round", list(map(truediv, own, theirs)), "times RQ", 1)
     target("times Agent Lightning's throughput", ours / lightning, at_least=30)
-    target("times bare RQ's throughput", ours / rq, at_least=5)
+    target("times bare RQ's throughput", times_rq, at_least=5)
     target("share of Agent Lightning's time for 3", ours_ms / lightning_ms, at_most=0.125)
     measure("Rollyard, SQLite, 1 slot", rigs.rollyard(1), latency=False)
     measure("Rollyard, PostgreSQL and Redis, 32 slots", rigs.rollyard(32, cluster=True))
