@@ -74,6 +74,17 @@ def idle_polls():
     target("% of a core", share, at_most=5)
 
 
+def single_results(count=500):
+    """What a rollout costs a replica when its result travels alone, as with slow agents."""
+    with rigs.server(cluster=True) as service, rigs.workers(service, "agents.py:traced", 1):
+        server, costs = psutil.Process(service.process.pid), []
+        for _ in range(ROUNDS + 1):
+            before = sum(server.cpu_times()[:2])
+            rigs.timed_map(service, count)
+            costs.append((sum(server.cpu_times()[:2]) - before) / count * 1000)
+    show("a replica's CPU for a result that comes alone", costs[1:], "ms", 1)
+
+
 def start_up():
     for name, command in (
         ("import rollyard", [sys.executable, "-c", "import rollyard"]),
@@ -91,5 +102,6 @@ if __name__ == "__main__":
     occupancy(500, 90)
     occupancy(1000, 70)
     idle_polls()
+    single_results()
     start_up()
     sys.exit(bool(missed))
