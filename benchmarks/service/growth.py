@@ -81,7 +81,7 @@ def resident(process):
 
 
 def memory(folder, validation):
-    """One optimization, on 2,500 tasks, whose every proposal is kept.
+    """One optimization, on 2,500 tasks, in which every edit is a gain.
 
     Full validation makes a hundred candidates with many scores, and racing makes thousands.
     """

@@ -129,7 +129,7 @@ def _proxy_to(address: URL) -> str | None:
 
 @cache
 def _certificates() -> ssl.SSLContext:
-    """The system's, which follow SSL_CERT_FILE, and certifi's where Python has none of its own."""
+    """The system's and certifi's, unless the environment names others."""
     context = ssl.create_default_context()
     if not (os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")):
         context.load_verify_locations(certifi.where())
